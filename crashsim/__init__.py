@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from crashsim._check import check, check_models, replay
-    from crashsim._machine import CrashMachine
-    from crashsim._report import CrashViolation, Report
-    from crashsim._threads import Lock, run_threads
+    from crashsim._search.check import check, check_models, replay
+    from crashsim._stateful import CrashMachine
+    from crashsim._search.report import CrashViolation, Report
+    from crashsim._search.threads import Lock, run_threads
     from rust_core import CheckError
 
 __all__ = [
@@ -25,14 +25,14 @@ __all__ = [
 # Names load on first use, so that the command starts quickly and can report a missing Rust core.
 _HOMES = {
     "CheckError": "rust_core",
-    "CrashMachine": "crashsim._machine",
-    "CrashViolation": "crashsim._report",
-    "Lock": "crashsim._threads",
-    "Report": "crashsim._report",
-    "check": "crashsim._check",
-    "check_models": "crashsim._check",
-    "replay": "crashsim._check",
-    "run_threads": "crashsim._threads",
+    "CrashMachine": "crashsim._stateful",
+    "CrashViolation": "crashsim._search.report",
+    "Lock": "crashsim._search.threads",
+    "Report": "crashsim._search.report",
+    "check": "crashsim._search.check",
+    "check_models": "crashsim._search.check",
+    "replay": "crashsim._search.check",
+    "run_threads": "crashsim._search.threads",
 }
 
 if not TYPE_CHECKING:

@@ -3,4 +3,4 @@
 from sim.command import run
 
 if __name__ == "__main__":
-    run("crashsim.cli", "python -m crashsim")
+    run("crashsim._commands.app", "python -m crashsim")

@@ -7,7 +7,7 @@ from sim.command import run
 
 def app(**arguments: Any) -> None:
     """Built on demand, so that `run` reports a broken installation."""
-    from crashsim.cli import app as crash_commands
+    from crashsim._commands.app import app as crash_commands
     from sim.cli import app as commands
 
     # Both have a `replay`, so crashsim's is reached through its group.

@@ -25,7 +25,7 @@ def main(
     """Show that the search catches broken logs. Exits 1 if it misses one."""
     require_rust_core()
     from crashsim._logs.catalog import MUTANTS, mutant
-    from crashsim._logs.hunt import hunt
+    from crashsim._logs.smallest_case import hunt
 
     require_model(model)
     chosen = {name: mutant(name) for name in names or MUTANTS}

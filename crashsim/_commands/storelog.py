@@ -14,9 +14,9 @@ from sim.errors import EXIT_FAILED, InputError
 from sim.install import require_rust_core
 
 if TYPE_CHECKING:
-    from crashsim._storelog.checker import Verdict
-    from crashsim._storelog.images import Image, Replay
-    from crashsim._storelog.run import Tally
+    from crashsim._programs.checker import Verdict
+    from crashsim._programs.images import Image, Replay
+    from crashsim._programs.run import Tally
 
 _MAX_IMAGE_BYTES = 2 << 30
 _MAX_TIMEOUT_S = 86_400
@@ -57,10 +57,10 @@ def main(
 ) -> None:
     """Check each crash image of a C program, from its pmemcheck store log."""
     require_rust_core()
-    from crashsim._storelog.checker import Checker
-    from crashsim._storelog.images import Replay
-    from crashsim._storelog.reader import read_storelog
-    from crashsim._storelog.run import check_images
+    from crashsim._programs.checker import Checker
+    from crashsim._programs.images import Replay
+    from crashsim._programs.reader import read_storelog
+    from crashsim._programs.run import check_images
     from sim.progress import progress
 
     require_model(model)
@@ -132,7 +132,7 @@ def _print_examples(replay: "Replay", tally: "Tally") -> None:
 def _print_verdict(
     tally: "Tally", total: int | None, points: int, max_images: int, model: str
 ) -> None:
-    from crashsim._storelog.run import MAX_HANGS
+    from crashsim._programs.run import MAX_HANGS
 
     checked = tally.outcomes.total()
     print(f"{checked:,} image{'s' * (checked != 1)}, {tally.bad:,} bad", end="")

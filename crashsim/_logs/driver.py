@@ -6,7 +6,7 @@ from typing import Any
 
 import crashsim
 from crashsim._logs.examples import footprint
-from crashsim._logs.promise import Event, Record, check_promise
+from crashsim._logs.oracle import Event, Record, check_promise
 from rust_core import NotALog, Region
 
 

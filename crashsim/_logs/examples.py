@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Self
 
 import crashsim
-from crashsim._logs.promise import Record
+from crashsim._logs.oracle import Record
 from rust_core import Corrupt, LogFull, Region, checksum
 
 WORD_BYTES, LINE_BYTES, PAGE_BYTES = 8, 64, 128

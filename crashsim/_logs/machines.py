@@ -9,8 +9,8 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 from crashsim._logs.catalog import POLICIES, log_named
 from crashsim._logs.driver import Driver, reopen
 from crashsim._logs.examples import footprint
-from crashsim._logs.promise import Record, check_promise
-from crashsim._machine import Crashing, Life
+from crashsim._logs.oracle import Record, check_promise
+from crashsim._stateful import Crashing, Life
 from crashsim.strategies import Crash, crashes, payloads
 from rust_core import LogFull, Region
 

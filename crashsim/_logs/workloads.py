@@ -16,7 +16,7 @@ from typing import Any
 import crashsim
 from crashsim._logs.catalog import log_named
 from crashsim._logs.driver import Driver, reopen
-from crashsim._logs.promise import Event
+from crashsim._logs.oracle import Event
 from rust_core import Region
 
 

@@ -133,6 +133,6 @@ def test_a_bad_flag_is_named(cli, flag, value, message):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, crashsim.cli; print(*sys.modules)"
+    code = "import sys, crashsim._commands.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"hypothesis", "rust_core", "numpy", "pandas", "simpy", "joblib"} & set(loaded)

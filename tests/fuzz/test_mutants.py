@@ -6,7 +6,7 @@ import pytest
 
 import crashsim
 from crashsim._logs.catalog import MUTANTS, POLICIES, SOUND, Broken, is_example
-from crashsim._logs.hunt import WORKLOADS, hunt
+from crashsim._logs.smallest_case import WORKLOADS, hunt
 
 SOURCE = Path(__file__).parents[2] / "rust_core" / "src" / "wal"
 

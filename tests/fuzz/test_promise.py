@@ -1,6 +1,6 @@
 import pytest
 
-from crashsim._logs.promise import check_promise
+from crashsim._logs.oracle import check_promise
 
 A, B, C, D = (100, b"a"), (200, b"b"), (300, b"c"), (400, b"d")
 ONE_COMMITTED = [("appending", [A]), ("committed", 101), ("appending", [B]), ("appending", [C])]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from crashsim._storelog.reader import read_storelog
+from crashsim._programs.reader import read_storelog
 from sim.errors import InputError
 
 DATA = Path(__file__).parents[1] / "data" / "storelog"

@@ -22,7 +22,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(_blocked, module)?)
 }
 
-/// The attributes of `crashsim._job.Job`.
+/// The attributes of `crashsim._search.job.Job`.
 #[derive(FromPyObject)]
 struct Job<'py> {
     program: Bound<'py, PyAny>,

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from crashsim._storelog.checker import Checker, Outcome, Verdict
-from crashsim._storelog.images import Image, Replay
+from crashsim._programs.checker import Checker, Outcome, Verdict
+from crashsim._programs.images import Image, Replay
 
 #: Each hang costs a whole timeout, so a run stops after this many.
 MAX_HANGS = 3

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from crashsim._storelog.reader import printable
+from crashsim._programs.reader import printable
 from sim.errors import InputError
 
 _SHOWN_OUTPUT_BYTES = 600

@@ -11,7 +11,7 @@ from itertools import count, islice
 from pathlib import Path
 from random import Random
 
-from crashsim._storelog.reader import LINE_BYTES, Operation
+from crashsim._programs.reader import LINE_BYTES, Operation
 from rust_core import Region
 
 #: Sampling gives up after this many draws in a row that it has seen before.

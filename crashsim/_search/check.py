@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import rust_core
-from crashsim import _saved
-from crashsim._job import Job, Program, Recover, Resume
-from crashsim._report import Comparison, CrashViolation, Report, report_from, violation_from
-from crashsim._watchdog import interruptible
+from crashsim._search import saved as _saved
+from crashsim._search.job import Job, Program, Recover, Resume
+from crashsim._search.report import Comparison, CrashViolation, Report, report_from, violation_from
+from crashsim._search.watchdog import interruptible
 
 MODELS = ("word", "line", "eadr")
 

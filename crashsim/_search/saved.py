@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from crashsim._job import SIGNATURES, Job
+from crashsim._search.job import SIGNATURES, Job
 from sim.errors import InputError
 
 FORMAT = "pmwal-violation"

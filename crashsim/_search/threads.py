@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 
 import rust_core
-from crashsim._job import refuse_lazy
-from crashsim._watchdog import interrupt_thread
+from crashsim._search.job import refuse_lazy
+from crashsim._search.watchdog import interrupt_thread
 from rust_core import CheckError, InvalidArgument, Region
 
 MAX_THREADS = 256

@@ -11,9 +11,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crashsim import _drawing, _saved
-from crashsim._drawing import Event
-from crashsim._job import Job
+from crashsim._search import drawing as _drawing
+from crashsim._search import saved as _saved
+from crashsim._search.drawing import Event
+from crashsim._search.job import Job
 
 
 class Useless(NamedTuple):

@@ -1,0 +1,1 @@
+"""`check`: the search of a Python program's crash states, and its reports."""
