@@ -11,7 +11,7 @@ from sim.install import require_models
 
 if TYPE_CHECKING:
     from models.designs import Design
-    from models.engine import Lock, Signal
+    from models.machine.engine import Lock, Signal
     from models.wal.group_commit import GroupCommit
     from models.wal.segments import Segments
     from sim.answers.doubts import sensitivity
@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 # replace the function.
 _EXPORTS = {
     "Design": "models.designs",
-    "Lock": "models.engine",
-    "Signal": "models.engine",
+    "Lock": "models.machine.engine",
+    "Signal": "models.machine.engine",
     "GroupCommit": "models.wal.group_commit",
     "Segments": "models.wal.segments",
     "sweep": "sim.experiment",

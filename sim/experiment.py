@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from models.config import Config, Workload
+from models.settings.config import Config, Workload
 from models.params import ConfigError
 from models.simulate import settings_used
-from models.workloads import WORKLOADS
+from models.settings.workloads import WORKLOADS
 from sim import output
 from sim.command import note
 from sim.config_file import SHIPPED_CONFIGS, read_plan

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from models.result import PARTS
+from models.server.result import PARTS
 from sim import charts
 from sim.answers.ranking import LOGGING_PARTS, PART_NAMES, Entry, headline, rankings
 from sim.answers.results import finished, scenarios, swept_keys

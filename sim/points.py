@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from models.config import Config
+from models.settings.config import Config
 from models.designs import DESIGNS
 from models.params import ConfigError
-from models.result import PARTS, Replication, pool
+from models.server.result import PARTS, Replication, pool
 from models.simulate import simulate
 from sim.design_files import DesignSource, file_digest, find_design
 from sim.errors import InputError

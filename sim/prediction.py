@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
-from models.config import Config, Host, Run, Wal, Workload
+from models.settings.config import Config, Host, Run, Wal, Workload
 from models.devices import fixed_sync_profile
-from models.result import pool
+from models.server.result import pool
 from models.simulate import simulate
 from sim.inputs.runs import Run as Measured
 from sim.workers import Workers

@@ -11,9 +11,9 @@ from statistics import mean
 
 import pandas as pd
 
-from models.config import MAX_CLIENTS, Host, Wal
+from models.settings.config import MAX_CLIENTS, Host, Wal
 from models.params import ConfigError, Origin, key_of
-from models.workloads import WORKLOADS
+from models.settings.workloads import WORKLOADS
 from sim import output, prediction
 from sim.answers.table import aligned
 from sim.command import note

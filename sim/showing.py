@@ -8,7 +8,7 @@ from pathlib import Path
 
 from models.designs import DESIGNS, load_design
 from models.devices import PROFILE_NAMES
-from models.workloads import WORKLOADS
+from models.settings.workloads import WORKLOADS
 from sim import inputs
 from sim.config_file import SHIPPED_CONFIGS, read_plan, read_toml
 from sim.errors import InputError

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from models import workloads
-from models.config import Workload
+from models.settings import workloads
+from models.settings.config import Workload
 from models.devices import PROFILE_NAMES, BlockProfile, PmemProfile, Profile, load_profile
 from models.params import Origin, key_of
 from sim import inputs

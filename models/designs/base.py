@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from models.context import Context
-from models.engine import Steps
+from models.machine.context import Context
+from models.machine.engine import Steps
 from models.wal.log import Log
 
 

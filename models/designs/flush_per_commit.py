@@ -1,8 +1,8 @@
 """The non-volatile WAL buffer of Menjo's talk of 2020."""
 
-from models.context import Context
+from models.machine.context import Context
 from models.designs.base import Design
-from models.engine import Steps
+from models.machine.engine import Steps
 from models.wal.buffers import NvBuffer
 from models.wal.log import Log
 

@@ -1,8 +1,8 @@
 """Unlogged tables with asynchronous commit."""
 
-from models.context import Context
+from models.machine.context import Context
 from models.designs.base import Design
-from models.engine import Steps
+from models.machine.engine import Steps
 
 
 class NoWal(Design):

@@ -1,8 +1,8 @@
 """PostgreSQL's own WAL, on a disk or through a DAX file system."""
 
-from models.context import Context
+from models.machine.context import Context
 from models.designs.base import Design
-from models.engine import Steps
+from models.machine.engine import Steps
 from models.wal.buffers import DramBuffer
 from models.wal.group_commit import GroupCommit
 from models.wal.log import Log

@@ -1,8 +1,8 @@
 """The design of pmwal's own log."""
 
-from models.context import Context
+from models.machine.context import Context
 from models.designs.base import Design
-from models.engine import Steps
+from models.machine.engine import Steps
 from models.wal.log import Log
 
 _LINE_BYTES = 64

@@ -5,12 +5,12 @@ Each call takes the time now, and calls must come in order of time.
 
 from abc import ABC, abstractmethod
 
-from models.config import PAGE_BYTES
-from models.context import Machine
+from models.settings.config import PAGE_BYTES
+from models.machine.context import Machine
 from models.devices import Pmem
-from models.replay.lru import UNNAMED, Lru
+from models.replay.block_cache import UNNAMED, Lru
 from models.replay.records import FILE_SHIFT
-from models.replay.settings import Replay
+from models.settings.replay import Replay
 
 
 class Files(ABC):

@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from models.context import Context, Machine
-from models.engine import Signal, Steps
+from models.machine.context import Context, Machine
+from models.machine.engine import Signal, Steps
 from models.replay.files import Files
-from models.replay.lru import Lru
+from models.replay.block_cache import Lru
 from models.replay.records import Record
-from models.replay.settings import Replay
+from models.settings.replay import Replay
 from models.trace import FORK_MASK, HAS_IMAGE, WILL_INIT
 
 #: A block is not asked for again while it is among this many that were last considered.

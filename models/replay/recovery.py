@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from models.config import PAGE_BYTES, Config
-from models.context import Context, Machine
-from models.engine import SpanHook, Steps
+from models.settings.config import PAGE_BYTES, Config
+from models.machine.context import Context, Machine
+from models.machine.engine import SpanHook, Steps
 from models.replay.records import Record, records_after_checkpoint
 from models.replay.redo import Redo
 

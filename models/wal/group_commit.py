@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from models.context import Context
-from models.engine import Steps
+from models.machine.context import Context
+from models.machine.engine import Steps
 from models.wal.log import Log
 
 

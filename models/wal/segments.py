@@ -1,8 +1,8 @@
 """Segment files: what it costs each process to move on to the next one, or to a new page of it."""
 
-from models.context import Context
+from models.machine.context import Context
 from models.devices import Pmem
-from models.engine import Steps
+from models.machine.engine import Steps
 from models.wal.log import Log
 
 #: Averaged costs are charged once for this much log, which is little against their periods.

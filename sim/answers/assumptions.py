@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from models.config import PAGE_BYTES
+from models.settings.config import PAGE_BYTES
 from models.params import ConfigError
 from models.simulate import settings_used
 from sim.answers.ranking import Entry, Ranking, Score, backlog_grows, score

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from models.engine import DesignError
+from models.machine.engine import DesignError
 from models.params import ConfigError
 from sim import output, plots
 from sim.answers import doubts, words

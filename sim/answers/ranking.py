@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from models.result import PARTS
+from models.server.result import PARTS
 from sim.answers.results import Row, finished, scenarios, stored, swept_keys
 from sim.errors import InputError
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from models.config import Config, Workload
+from models.settings.config import Config, Workload
 from models.designs import DESIGNS
 from sim import inputs
 from sim.answers.results import Row, stored

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from models.devices import BlockProfile, PmemProfile
-from models.workloads import WORKLOADS
+from models.settings.workloads import WORKLOADS
 from sim.errors import InputError
 from sim.inputs.text import read_text
 from sim.install import require_extra

@@ -10,7 +10,7 @@ def main() -> None:
     """List the designs, devices, workloads and shipped configs."""
     from models.designs import DESIGNS
     from models.devices import PROFILE_NAMES, load_profile
-    from models.workloads import SUMMARIES
+    from models.settings.workloads import SUMMARIES
     from sim.config_file import SHIPPED_CONFIGS
 
     profiles = [load_profile(name) for name in PROFILE_NAMES]

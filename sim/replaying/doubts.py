@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from models.config import PAGE_BYTES
+from models.settings.config import PAGE_BYTES
 from models.replay.recovery import PARTS
 from sim.answers.rebuild import Rebuilder
 from sim.answers.results import SETTINGS, Row, stored

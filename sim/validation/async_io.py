@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from models.config import Aio, Config, Run
+from models.settings.config import Aio, Config, Run
 from models.devices import BlockProfile, load_profile
-from models.workloads import WORKLOADS
+from models.settings.workloads import WORKLOADS
 from sim.validation.findings import Finding, crossing, holds, measure
 from sim.workers import Workers
 

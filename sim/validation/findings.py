@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import mean
 from typing import Literal
 
-from models.config import Config
-from models.result import Replication, pool
+from models.settings.config import Config
+from models.server.result import Replication, pool
 from models.simulate import simulate
 from sim.runner import ci95
 from sim.workers import Workers

@@ -6,9 +6,9 @@ Eight cores of a Xeon E5-2667 v4, an NVDIMM with ext4-DAX on Linux 4.12, and 32 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from models.config import Config, Host, Run
+from models.settings.config import Config, Host, Run
 from models.devices import load_profile
-from models.workloads import WORKLOADS
+from models.settings.workloads import WORKLOADS
 from sim.units import format_time
 from sim.validation.findings import Finding, crossing, holds, measure
 from sim.workers import Workers

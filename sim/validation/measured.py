@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
-from models.workloads import WORKLOADS
+from models.settings.workloads import WORKLOADS
 from sim import prediction
 from sim.devicefit.points import device_points, summarise
 from sim.inputs.runs import Run, read_runs

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from models.config import Config, Run
+from models.settings.config import Config, Run
 from models.devices import load_profile
 from models.params import key_of
-from models.workloads import WORKLOADS
+from models.settings.workloads import WORKLOADS
 from sim.units import format_time
 from sim.validation.findings import Finding, Point, crossing, holds, measure
 from sim.workers import Workers

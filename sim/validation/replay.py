@@ -14,12 +14,12 @@ from statistics import mean
 
 import numpy as np
 
-from models.config import GIB, PAGE_BYTES, Config, Host, Run, Wal, Workload
+from models.settings.config import GIB, PAGE_BYTES, Config, Host, Run, Wal, Workload
 from models.devices import BlockProfile, load_profile
 from models.replay.records import data_blocks
 from models.replay.recovery import recover
-from models.replay.settings import Replay, Standby
-from models.workloads import WORKLOADS
+from models.settings.replay import Replay, Standby
+from models.settings.workloads import WORKLOADS
 from sim.devicefit.block import Measurement, fit_block
 from sim.validation.findings import Finding, Status, crossing, holds, measure
 from sim.workers import Workers

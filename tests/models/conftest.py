@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from models.config import Config
+from models.settings.config import Config
 from models.devices import load_profile
 from models.params import key_of
-from models.workloads import WORKLOADS
+from models.settings.workloads import WORKLOADS
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ from bisect import bisect_right
 
 import pytest
 
-from models import context, ledger
+from models.machine import context
+from models.machine import ledger
 from models.designs import DESIGNS
 from models.simulate import simulate
 from models.wal.log import Log

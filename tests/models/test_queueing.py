@@ -4,10 +4,10 @@ import math
 
 import pytest
 
-from models.config import Workload
+from models.settings.config import Workload
 from models.designs import DESIGNS
 from models.devices import fixed_sync_profile
-from models.result import PARTS, pool
+from models.server.result import PARTS, pool
 from models.simulate import simulate
 
 NO_OVERHEADS = {

@@ -5,7 +5,7 @@ import pytest
 
 from models.designs import load_design
 from models.params import ConfigError
-from models.result import pool
+from models.server.result import pool
 from models.simulate import simulate
 
 PAGE = (Path(__file__).parents[2] / "docs" / "designs.md").read_text(encoding="utf-8")
@@ -81,7 +81,7 @@ def test_a_design_that_maps_a_disk_is_refused(config, saved):
 
 
 def test_a_commit_that_polls_for_ever_is_stopped(config, saved, monkeypatch):
-    monkeypatch.setattr("models.engine.MAX_IDLE_EVENTS", 1000)
+    monkeypatch.setattr("models.machine.engine.MAX_IDLE_EVENTS", 1000)
     polling = EXAMPLE.replace("yield from ()", "while True: yield from ctx.sleep(100)")
     with pytest.raises(ConfigError, match="stuck"):
         simulate(config(saved(polling)), 1)

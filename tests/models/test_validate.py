@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 import sim
-from models.config import Run
+from models.settings.config import Run
 from models.simulate import simulate
 from sim.validation import findings
 from sim.validation.sections import run_sections, section_text

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from models.config import Workload
+from models.settings.config import Workload
 from models.designs import DESIGNS
-from models.result import pool
+from models.server.result import pool
 from models.simulate import _plan, settings_used, simulate
-from models.transactions import Source
+from models.server.transactions import Source
 from sim.inputs import read_workload
 
 LISTINGS = sorted((Path(__file__).parents[1] / "data").rglob("waldump-*.txt"))

@@ -4,16 +4,16 @@ from typing import get_args
 
 import pytest
 
-from models.config import MIB, Config, Host, Run, Workload
+from models.settings.config import MIB, Config, Host, Run, Workload
 from models.designs import DESIGNS
 from models.devices import PROFILE_NAMES, Block, Pmem, fixed_sync_profile, load_profile
-from models.engine import DesignError
+from models.machine.engine import DesignError
 from models.replay.redo import Redo
-from models.replay.settings import Replay, Standby, StandbyDevice
+from models.settings.replay import Replay, Standby, StandbyDevice
 from models.replay.standby import Replicated
-from models.result import PARTS, pool
+from models.server.result import PARTS, pool
 from models.simulate import settings_used, simulate
-from models.workloads import WORKLOADS
+from models.settings.workloads import WORKLOADS
 
 DELAY_NS = 50_000
 DURABLE = [name for name, design in DESIGNS.items() if design.durable]

@@ -1,4 +1,4 @@
-from models.replay.settings import Replay
+from models.settings.replay import Replay
 from sim.validation.replay import fit_costs, recoveries
 from sim.workers import open_workers
 

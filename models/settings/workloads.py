@@ -1,6 +1,6 @@
 """The built-in workloads."""
 
-from models.config import Workload
+from models.settings.config import Workload
 from models.params import Origin
 
 WORKLOADS = {

@@ -3,9 +3,9 @@
 from collections.abc import Generator
 from typing import TypeVar
 
-from models.context import Context
+from models.machine.context import Context
 from models.designs.base import Design
-from models.engine import DesignError, Steps
+from models.machine.engine import DesignError, Steps
 
 T = TypeVar("T")
 

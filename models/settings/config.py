@@ -5,7 +5,7 @@ from typing import Literal
 
 from models.devices import Profile
 from models.params import ConfigError, Origin, param
-from models.replay.settings import Replay, Standby
+from models.settings.replay import Replay, Standby
 from models.trace import Trace
 
 KIB = 1 << 10
@@ -142,7 +142,7 @@ class Aio:
 
 @dataclass(frozen=True)
 class Workload:
-    """What the clients do. `models.workloads.WORKLOADS` holds the built-in ones."""
+    """What the clients do. `models.settings.workloads.WORKLOADS` holds the built-in ones."""
 
     name: str = "custom"
     #: With a trace, its records take the place of the script's.

@@ -4,9 +4,9 @@ from collections import defaultdict
 from math import log
 from operator import add
 
-from models.context import Machine
-from models.engine import SpanHook
-from models.result import BUCKETS_PER_E, PARTS, Replication
+from models.machine.context import Machine
+from models.machine.engine import SpanHook
+from models.server.result import BUCKETS_PER_E, PARTS, Replication
 from models.wal.log import Log
 
 

@@ -18,9 +18,9 @@ import simpy
 from simpy.core import EmptySchedule
 from simpy.events import NORMAL
 
-from models.config import SECOND_NS, Host
+from models.settings.config import SECOND_NS, Host
 from models.params import ConfigError
-from models.result import PARTS
+from models.server.result import PARTS
 
 T = TypeVar("T")
 

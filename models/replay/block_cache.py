@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from models.config import PAGE_BYTES
+from models.settings.config import PAGE_BYTES
 
 #: What `add` returns when the victim is one of the blocks that a warm cache began with.
 UNNAMED = -1

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from models.config import PAGE_BYTES, Config, Workload
+from models.settings.config import PAGE_BYTES, Config, Workload
 from models.params import ConfigError
 from models.trace import COMMIT, Trace
 

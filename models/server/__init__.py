@@ -1,0 +1,1 @@
+"""The database server around a design: its clients, their transactions and their meter."""

@@ -1,0 +1,1 @@
+"""The settings of a simulation, with their defaults, units and origins."""
