@@ -40,7 +40,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'crashsim' has no attribute {name!r}")
-        import_module("sim.install").require_rust_core()
+        import_module("sim.common.install").require_rust_core()
         value = globals()[name] = getattr(import_module(_HOMES[name]), name)
         return value
 

@@ -1,6 +1,6 @@
 """`python -m crashsim`."""
 
-from sim.command import run
+from sim.common.command import run
 
 if __name__ == "__main__":
     run("crashsim._commands.app", "python -m crashsim")

@@ -6,31 +6,31 @@ The public names load on first use, so that `crashsim` and `--help` never wait f
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sim.errors import InputError
-from sim.install import require_models
+from sim.common.errors import InputError
+from sim.common.install import require_models
 
 if TYPE_CHECKING:
     from models.designs import Design
     from models.machine.engine import Lock, Signal
     from models.wal.group_commit import GroupCommit
     from models.wal.segments import Segments
-    from sim.answers.doubts import sensitivity
-    from sim.answers.page import report
-    from sim.answers.ranking import rank
-    from sim.answers.results import read_results
-    from sim.answers.words import summary
-    from sim.experiment import sweep
-    from sim.plots import (
+    from sim.studies.sweep.sensitivity_text import sensitivity
+    from sim.studies.sweep.report import report
+    from sim.studies.sweep.ranking import rank
+    from sim.reporting.results import read_results
+    from sim.studies.sweep.verdict import summary
+    from sim.running.study import sweep
+    from sim.studies.sweep.plots import (
         plot_latency,
         plot_standby_lag,
         plot_throughput,
         plot_time_split,
         plot_write_amplification,
     )
-    from sim.prediction_files import predict
-    from sim.replaying.experiment import replay
-    from sim.replaying.plots import plot_replay_hits, plot_replay_split, plot_replay_time
-    from sim.showing import show
+    from sim.studies.predict.run import predict
+    from sim.studies.replay.run import replay
+    from sim.studies.replay.plots import plot_replay_hits, plot_replay_split, plot_replay_time
+    from sim.config.show import show
     from sim.validation.sections import validate
 
 # Public name -> its module. No module of `sim` may have one of these names: importing it would
@@ -41,24 +41,24 @@ _EXPORTS = {
     "Signal": "models.machine.engine",
     "GroupCommit": "models.wal.group_commit",
     "Segments": "models.wal.segments",
-    "sweep": "sim.experiment",
-    "predict": "sim.prediction_files",
+    "sweep": "sim.running.study",
+    "predict": "sim.studies.predict.run",
     "validate": "sim.validation.sections",
-    "read_results": "sim.answers.results",
-    "show": "sim.showing",
-    "rank": "sim.answers.ranking",
-    "summary": "sim.answers.words",
-    "sensitivity": "sim.answers.doubts",
-    "report": "sim.answers.page",
-    "plot_throughput": "sim.plots",
-    "plot_latency": "sim.plots",
-    "plot_time_split": "sim.plots",
-    "plot_write_amplification": "sim.plots",
-    "plot_standby_lag": "sim.plots",
-    "replay": "sim.replaying.experiment",
-    "plot_replay_time": "sim.replaying.plots",
-    "plot_replay_split": "sim.replaying.plots",
-    "plot_replay_hits": "sim.replaying.plots",
+    "read_results": "sim.reporting.results",
+    "show": "sim.config.show",
+    "rank": "sim.studies.sweep.ranking",
+    "summary": "sim.studies.sweep.verdict",
+    "sensitivity": "sim.studies.sweep.sensitivity_text",
+    "report": "sim.studies.sweep.report",
+    "plot_throughput": "sim.studies.sweep.plots",
+    "plot_latency": "sim.studies.sweep.plots",
+    "plot_time_split": "sim.studies.sweep.plots",
+    "plot_write_amplification": "sim.studies.sweep.plots",
+    "plot_standby_lag": "sim.studies.sweep.plots",
+    "replay": "sim.studies.replay.run",
+    "plot_replay_time": "sim.studies.replay.plots",
+    "plot_replay_split": "sim.studies.replay.plots",
+    "plot_replay_hits": "sim.studies.replay.plots",
 }
 
 __all__ = [

@@ -1,6 +1,6 @@
 """`python -m sim`."""
 
-from sim.command import run
+from sim.common.command import run
 
 if __name__ == "__main__":
-    run("sim.cli", "python -m sim")
+    run("sim.cli.app", "python -m sim")

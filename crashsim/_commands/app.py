@@ -1,7 +1,7 @@
 """The commands of `python -m crashsim`."""
 
 from crashsim._commands import fuzz, inspect, mutants, replay, storelog
-from sim.command import new_app
+from sim.common.command import new_app
 
 app = new_app("Test persistent-memory logs and programs against crashes.")
 

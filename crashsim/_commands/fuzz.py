@@ -11,10 +11,10 @@ import typer
 from typer import Option
 
 from crashsim._commands.options import Model, require_model
-from sim.command import note
-from sim.commands.options import Jobs, Scheduler
-from sim.errors import EXIT_FAILED, EXIT_INTERRUPTED, InputError, unknown
-from sim.install import require_rust_core
+from sim.common.command import note
+from sim.cli.options import Jobs, Scheduler
+from sim.common.errors import EXIT_FAILED, EXIT_INTERRUPTED, InputError, unknown
+from sim.common.install import require_rust_core
 
 if TYPE_CHECKING:
     from crashsim._logs.fuzz import Round, Target
@@ -49,7 +49,7 @@ def main(
     """Crash the real log at random, and check every recovery."""
     require_rust_core()
     from crashsim._logs.fuzz import MAX_SEED, campaign
-    from sim.workers import WorkerDied, open_workers
+    from sim.common.workers import WorkerDied, open_workers
 
     target = _target(policy, model, mutant)
     if not 0 <= seconds < math.inf:

@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 from crashsim._commands.options import Model, require_model
-from sim.errors import EXIT_FAILED
-from sim.install import require_rust_core
+from sim.common.errors import EXIT_FAILED
+from sim.common.install import require_rust_core
 
 
 def main(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from sim.errors import unknown
+from sim.common.errors import unknown
 
 MODELS = ("word", "line", "eadr")
 

@@ -9,8 +9,8 @@ import typer
 from typer import Argument
 
 import crashsim
-from sim.errors import EXIT_FAILED, InputError
-from sim.install import require_rust_core
+from sim.common.errors import EXIT_FAILED, InputError
+from sim.common.install import require_rust_core
 
 
 def main(

@@ -9,9 +9,9 @@ import typer
 from typer import Argument, Option
 
 from crashsim._commands.options import Model, require_model
-from sim.command import note
-from sim.errors import EXIT_FAILED, InputError
-from sim.install import require_rust_core
+from sim.common.command import note
+from sim.common.errors import EXIT_FAILED, InputError
+from sim.common.install import require_rust_core
 
 if TYPE_CHECKING:
     from crashsim._programs.checker import Verdict
@@ -61,7 +61,7 @@ def main(
     from crashsim._programs.images import Replay
     from crashsim._programs.reader import read_storelog
     from crashsim._programs.run import check_images
-    from sim.progress import progress
+    from sim.common.terminal import progress
 
     require_model(model)
     _require_limits(max_images, timeout, jobs)
@@ -101,7 +101,7 @@ def main(
 
 
 def _require_limits(max_images: int, timeout_s: float, jobs: int) -> None:
-    from sim.workers import MAX_JOBS
+    from sim.common.workers import MAX_JOBS
 
     if not 1 <= max_images <= 10**9:
         raise InputError(f"--max-images is {max_images}, expected 1 to 1,000,000,000")

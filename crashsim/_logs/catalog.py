@@ -7,7 +7,7 @@ import rust_core
 from crashsim._logs import examples
 from crashsim._logs.examples import Example
 from rust_core import Region, Wal
-from sim.errors import unknown
+from sim.common.errors import unknown
 
 POLICIES = ("flush-per-insert", "flush-per-commit", "streaming")
 

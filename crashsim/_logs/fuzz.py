@@ -15,7 +15,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from crashsim._logs.catalog import is_example
 from crashsim._logs.machines import LogMachine, WalMachine
-from sim.workers import Workers
+from sim.common.workers import Workers
 
 MAX_SEED = 2**62
 #: A count and not a time, so that a replay prints the same history.

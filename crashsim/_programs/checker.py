@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Literal
 
 from crashsim._programs.reader import printable
-from sim.errors import InputError
+from sim.common.errors import InputError
 
 _SHOWN_OUTPUT_BYTES = 600
 _KEPT_OUTPUT_BYTES = 1 << 20

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from sim.errors import InputError
-from sim.inputs.text import quote, read_text
+from sim.common.errors import InputError
+from sim.common.text import quote, read_text
 
 LINE_BYTES = 64
 _MAX_STORE_BYTES = 8

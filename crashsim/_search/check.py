@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import rust_core
-from crashsim._search import saved as _saved
+from crashsim._search import saved
 from crashsim._search.job import Job, Program, Recover, Resume
 from crashsim._search.report import Comparison, CrashViolation, Report, report_from, violation_from
 from crashsim._search.watchdog import interruptible
@@ -125,7 +125,7 @@ def replay(
     """
     __tracebackhide__ = True
     given = {"program": program, "recover": recover, "setup": setup, "resume": resume}
-    job, case = _saved.read(Path(path), given, timeout)
+    job, case = saved.read(Path(path), given, timeout)
     with interruptible() as interrupt:
         fields = rust_core._replay(job, interrupt, case)
     if fields is not None:

@@ -11,8 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crashsim._search import drawing as _drawing
-from crashsim._search import saved as _saved
+from crashsim._search import drawing
+from crashsim._search import saved
 from crashsim._search.drawing import Event
 from crashsim._search.job import Job
 
@@ -85,19 +85,19 @@ class CrashViolation(AssertionError):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the small file that `crashsim.replay` and `python -m crashsim replay` reproduce."""
-        _saved.write(Path(path), self._record)
+        saved.write(Path(path), self._record)
 
     def __repr__(self) -> str:
         return f"CrashViolation: {self}"
 
     def _repr_html_(self) -> str:
-        return _drawing.page(str(self), self._events, self._power_cuts)
+        return drawing.page(str(self), self._events, self._power_cuts)
 
     def _render_traceback_(self) -> list[str]:
         """IPython calls this for an uncaught exception: draw it, in place of our own frames."""
         if not self._is_drawn:  # IPython asks a second time, for its history
             self._is_drawn = True
-            shown = {"text/html": _drawing.picture(self._events, self._power_cuts)}
+            shown = {"text/html": drawing.picture(self._events, self._power_cuts)}
             import_module("IPython.display").display(shown, raw=True)
         return repr(self).splitlines()
 
@@ -119,7 +119,7 @@ def violation_from(fields: dict[str, Any], job: Job) -> CrashViolation:
     violation.survived = [event for event in violation._events if event.survived_words]
     violation._power_cuts = [is_power for _, is_power, _ in fields["case"][1]]
     violation.crashes = len(violation._power_cuts)
-    violation._record = _saved.record(job, fields["case"], str(violation))
+    violation._record = saved.record(job, fields["case"], str(violation))
     return violation
 
 

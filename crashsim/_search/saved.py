@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from crashsim._search.job import SIGNATURES, Job
-from sim.errors import InputError
+from sim.common.errors import InputError
 
 FORMAT = "pmwal-violation"
 VERSION = 1

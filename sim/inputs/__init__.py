@@ -11,8 +11,8 @@ from typing import Literal
 
 from models.devices import BlockProfile
 from models.trace import Trace
-from sim.errors import InputError
-from sim.inputs.text import quote, read_head
+from sim.common.errors import InputError
+from sim.common.text import quote, read_head
 
 Kind = Literal["pg_test_fsync", "fio", "pg_waldump", "toml"]
 

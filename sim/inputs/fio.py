@@ -15,10 +15,10 @@ from sim.devicefit.block import (
     with_unmeasured_queue,
     with_values,
 )
-from sim.errors import InputError
+from sim.common.errors import InputError
 from sim.inputs.fio_jobs import Job, read_jobs
 from sim.inputs.fsync import SLOWEST_BYTES_PER_S
-from sim.units import format_size
+from sim.common.units import format_size
 
 MAX_MEASUREMENTS = 500
 _RECIPE = "fio --name=wal --rw=write --bs=8k --size=64m --fdatasync=1 --output-format=json"

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from sim.errors import InputError
-from sim.inputs.text import line_error, quote, read_text
+from sim.common.errors import InputError
+from sim.common.text import line_error, quote, read_text
 
 _REPORT_START = re.compile(r'[{\[]\s*("|\{\s*")')
 _ASYNC_ENGINES = ("aio", "uring")

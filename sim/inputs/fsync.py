@@ -17,10 +17,10 @@ from sim.devicefit.block import (
     with_unmeasured_queue,
     with_values,
 )
-from sim.errors import InputError, unknown
+from sim.common.errors import InputError, unknown
 from sim.inputs.numbers import plain_number
-from sim.inputs.text import line_error, quote, read_text
-from sim.units import format_time
+from sim.common.text import line_error, quote, read_text
+from sim.common.units import format_time
 
 #: In the order in which they are printed.
 METHODS = ("open_datasync", "fdatasync", "fsync", "fsync_writethrough", "open_sync")

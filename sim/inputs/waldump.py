@@ -12,9 +12,9 @@ from models.trace import (
     Totals,
     Trace,
 )
-from sim.errors import InputError
-from sim.inputs.text import line_error, quote, read_lines
-from sim.inputs.windows import WINDOW_RECORDS, Sample, Window
+from sim.common.errors import InputError
+from sim.common.text import line_error, quote, read_lines
+from sim.inputs.waldump_sample import WINDOW_RECORDS, Sample, Window
 
 #: A longer listing is counted whole, but only a sample of at most this many records is kept.
 MAX_KEPT_RECORDS = 1 << 20

@@ -9,8 +9,8 @@ from typing import Literal
 from models.settings.config import Config
 from models.server.result import Replication, pool
 from models.simulate import simulate
-from sim.runner import ci95
-from sim.workers import Workers
+from sim.running.runner import ci95
+from sim.common.workers import Workers
 
 Status = Literal["fitted", "predicted", "not reproduced"]
 _REPLICATIONS = 4

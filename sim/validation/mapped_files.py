@@ -9,9 +9,9 @@ from dataclasses import replace
 from models.settings.config import Config, Host, Run
 from models.devices import load_profile
 from models.settings.workloads import WORKLOADS
-from sim.units import format_time
+from sim.common.units import format_time
 from sim.validation.findings import Finding, crossing, holds, measure
-from sim.workers import Workers
+from sim.common.workers import Workers
 
 #: The workload, and the tps of `stock` and of `mapped-files`.
 _PUBLISHED = {"A1": ("tpcb", 43_179, 45_254), "A2": ("insert-1k", 67_780, 131_962)}

@@ -22,7 +22,7 @@ from models.settings.replay import Replay, Standby
 from models.settings.workloads import WORKLOADS
 from sim.devicefit.block import Measurement, fit_block
 from sim.validation.findings import Finding, Status, crossing, holds, measure
-from sim.workers import Workers
+from sim.common.workers import Workers
 
 Row = dict[str, float]
 

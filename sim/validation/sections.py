@@ -8,16 +8,16 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from sim.answers.table import aligned
-from sim.errors import unknown
-from sim.plan import items
+from sim.studies.sweep.table import aligned
+from sim.common.errors import unknown
+from sim.config.plan import items
 from sim.validation.async_io import async_io
 from sim.validation.findings import Finding
 from sim.validation.mapped_files import mapped_files
 from sim.validation.measured import devices, postgres
 from sim.validation.nv_buffer import nv_buffer
 from sim.validation.replay import prefetch_in_replay
-from sim.workers import Workers, open_workers
+from sim.common.workers import Workers, open_workers
 
 #: A section's title is its function's docstring.
 SECTIONS: dict[str, Callable[[Workers], Iterable[Finding]]] = {

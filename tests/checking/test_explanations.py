@@ -9,7 +9,7 @@ import pytest
 
 from crashsim import CrashViolation, check, replay, run_threads
 from rust_core import Region
-from sim.errors import InputError
+from sim.common.errors import InputError
 
 GOLDEN = Path(__file__).parents[1] / "data" / "checking" / "violation-v1.json"
 DATA = b"\x2a" * 8

@@ -2,12 +2,12 @@ import csv
 
 import pytest
 
-from sim.command import run
+from sim.common.command import run
 
 
 def probe(*arguments):
     with pytest.raises(SystemExit) as stop:
-        run("sim.cli", "sim", ["probe", *map(str, arguments)])
+        run("sim.cli.app", "sim", ["probe", *map(str, arguments)])
     return stop.value.code
 
 

@@ -9,8 +9,8 @@ from models.params import Origin
 from sim.devicefit.figures import figures
 from sim.devicefit.points import device_points, summarise
 from sim.devicefit.refit import refit
-from sim.errors import InputError
-from sim.sources import load_device
+from sim.common.errors import InputError
+from sim.config.sources import load_device
 
 GOLDEN = Path(__file__).parent.parent / "data/inputs/profile-format-1.toml"
 #: Choices of the experiment, which have no origin.

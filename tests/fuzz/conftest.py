@@ -2,7 +2,7 @@ from typing import NamedTuple
 
 import pytest
 
-from sim.command import run
+from sim.common.command import run
 
 
 class Ended(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from crashsim._programs.reader import read_storelog
-from sim.errors import InputError
+from sim.common.errors import InputError
 
 DATA = Path(__file__).parents[1] / "data" / "storelog"
 EARLY = (DATA / "early-eviction.log").read_text()

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from models.devices.probe import probe_ns_per_op
-from sim.errors import InputError
+from sim.common.errors import InputError
 from sim.inputs import read_device
 
 SAMPLE = "fio-fdatasync.json"

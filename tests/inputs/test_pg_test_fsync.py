@@ -3,7 +3,7 @@ import re
 import pytest
 
 from models.devices.probe import probe_ns_per_op
-from sim.errors import InputError
+from sim.common.errors import InputError
 from sim.inputs import read_device
 
 ENGLISH, GERMAN = "pg_test_fsync-pg15.txt", "pg_test_fsync-pg15-german.txt"

@@ -3,8 +3,9 @@ import os
 
 import pytest
 
-from sim.errors import InputError
-from sim.inputs import read_device, read_workload, recognise, text
+from sim.common.errors import InputError
+from sim.common import text
+from sim.inputs import read_device, read_workload, recognise
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ from dataclasses import astuple
 
 import pytest
 
-from sim.errors import InputError
-from sim.inputs.runs import read_runs
+from sim.common.errors import InputError
+from sim.studies.predict.runs_file import read_runs
 
 HEADER = "workload,scale,cores,sync_us,commit_delay_us,clients,tps,commits_per_sync"
 CLEAN = f"""{HEADER},busy,host

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from models.trace import FORK_MASK, HAS_IMAGE, WILL_INIT, Totals
-from sim.errors import InputError
+from sim.common.errors import InputError
 from sim.inputs import read_workload
 from sim.inputs.waldump import read_waldump
 

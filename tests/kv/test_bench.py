@@ -7,9 +7,9 @@ import pytest
 
 from models.devices import load_profile
 from rust_core import Kv, Wal
-from sim.command import run
-from sim.kvbench.estimate import device_ns
-from sim.kvbench.measure import Measured
+from sim.common.command import run
+from sim.studies.kvbench.estimate import device_ns
+from sim.studies.kvbench.measure import Measured
 
 # As pmemkv-bench prints it, misspelling and all.
 HEADER = (
@@ -31,7 +31,7 @@ def db(tmp_path):
 def bench(db, capsys):
     def call(*flags, code=0):
         with pytest.raises(SystemExit) as ended:
-            run("sim.cli", "sim", ["kv-bench", f"--db={db}", "--num=300", *flags])
+            run("sim.cli.app", "sim", ["kv-bench", f"--db={db}", "--num=300", *flags])
         out, call.err = capsys.readouterr()
         assert ended.value.code == code, call.err
         call.out = out

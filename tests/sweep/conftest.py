@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from sim.command import run
+from sim.common.command import run
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,7 +29,7 @@ def cli(capsys):
 
     def call(line, *more):
         with pytest.raises(SystemExit) as stop:
-            run("sim.cli", "sim", [*line.split(), *map(str, more)])
+            run("sim.cli.app", "sim", [*line.split(), *map(str, more)])
         return Finished(stop.value.code, *capsys.readouterr())
 
     return call

@@ -9,7 +9,7 @@ import pytest
 from matplotlib.colors import to_hex
 
 import sim
-from sim.points import MEASURES
+from sim.config.points import MEASURES
 
 
 def results(*rows, **columns):
@@ -195,7 +195,7 @@ def test_a_report_never_varies_a_design_that_has_changed(quick, design_file):
 
 def test_results_of_other_code_are_never_compared_with_new_runs(quick, monkeypatch):
     frame = quick()
-    monkeypatch.setattr("sim.answers.rebuild.SOURCE_DIGEST", "after a pull")
+    monkeypatch.setattr("sim.running.rebuild.SOURCE_DIGEST", "after a pull")
     with pytest.raises(sim.InputError, match="code has changed"):
         sim.sensitivity(frame, jobs=1)
 

@@ -78,9 +78,9 @@ def test_list_names_all_that_can_be_swept(cli):
 
 
 def test_help_and_the_leaf_modules_load_no_heavy_library(python):
-    program = "import sys, sim.cli, sim.units, sim.workers; print(*sys.modules)"
+    program = "import sys, sim.cli.app, sim.common.units, sim.common.workers; print(*sys.modules)"
     loaded = set(python("-c", program).out.split())
-    assert "sim.commands.sweep" in loaded
+    assert "sim.cli.sweep" in loaded
     assert not loaded & {"pandas", "numpy", "simpy", "scipy", "matplotlib", "joblib", "rich"}
 
 
@@ -111,7 +111,7 @@ def test_the_console_script_has_both_sets_of_commands_and_ignores_a_users_models
 def test_an_unbuilt_checkout_names_the_cure(python):
     assert os.environ["PYTHONPATH"] == str(ROOT)
     # -S leaves out site-packages, where the extension and the libraries are.
-    err = python("-S", "-c", "import sim.install; sim.install.require_rust_core()").err
+    err = python("-S", "-c", "import sim.common.install; sim.common.install.require_rust_core()").err
     assert "Rust core is not built" in err
     code, _, err = python("-S", "-m", "sim", "list")
     assert code == 2

@@ -6,10 +6,12 @@ import pandas as pd
 import pytest
 
 import sim
-from sim.answers.rebuild import Rebuilder
-from sim.replaying import doubts, experiment, words
-from sim.replaying.results import MEASURES, OUTCOMES
-from sim.runner import open_runner
+from sim.running.rebuild import Rebuilder
+from sim.studies.replay import sensitivity as doubts
+from sim.studies.replay import run as experiment
+from sim.studies.replay import verdict as words
+from sim.studies.replay.columns import MEASURES, OUTCOMES
+from sim.running.runner import open_runner
 
 TESTS = Path(__file__).parents[1]
 LISTING = TESTS / "data" / "inputs" / "waldump-pg15-tpcb.txt"

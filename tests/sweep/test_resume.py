@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from sim import runner
-from sim.plan import from_arguments
-from sim.points import make_points, replicate
-from sim.store import Store, store_path
+from sim.running import runner
+from sim.config.plan import from_arguments
+from sim.config.points import make_points, replicate
+from sim.running.cache import Store, store_path
 
 SHORT = "--set run.transactions=40 --set run.warmup=4 --replications 2"
 GRID = f"sweep --design stock,mine.py --clients 1,2,3 {SHORT}"
@@ -63,14 +63,14 @@ def test_one_job_two_jobs_and_a_dask_cluster_give_the_same_csv(cli, python, desi
         f"""
 import sys
 from distributed import LocalCluster
-from sim.command import run
+from sim.common.command import run
 
 if __name__ == "__main__":
     with LocalCluster(
         n_workers=2, threads_per_worker=1, processes=True, host="127.0.0.1", dashboard_address=None
     ) as cluster:
         flags = ["--no-resume", "--out", "dask.csv", "--scheduler", cluster.scheduler_address]
-        run("sim.cli", "sim", {GRID.split()} + flags)
+        run("sim.cli.app", "sim", {GRID.split()} + flags)
 """
     )
     assert cli(f"{GRID} --jobs 1 --out one.csv").code == 0

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import sim
-from sim import output
-from sim.runner import ci95
+from sim.common import output
+from sim.running.runner import ci95
 
 DATA = Path(__file__).parents[1] / "data"
 SHORT = "--set run.transactions=40 --set run.warmup=4 --replications 2 --jobs 1"

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sim import units
-from sim.errors import InputError
+from sim.common import units
+from sim.common.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,48 @@
+"""The commands of `python -m sim`.
+
+Each has a module in `sim.cli`, which imports heavy libraries only inside its function.
+"""
+
+from typing import Annotated
+
+import typer
+
+from sim.common.command import new_app
+from sim.cli import kv_bench
+from sim.cli import listing
+from sim.cli import predict
+from sim.cli import probe
+from sim.cli import replay
+from sim.cli import report
+from sim.cli import show
+from sim.cli import sweep
+from sim.cli import validate
+from sim.common.install import require_models, version
+
+app = new_app("Simulate write-ahead log designs on persistent memory and block devices.")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pmwal {version()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    require_models()
+
+
+app.command("sweep")(sweep.main)
+app.command("replay")(replay.main)
+app.command("report")(report.main)
+app.command("probe")(probe.main)
+app.command("predict")(predict.main)
+app.command("validate")(validate.main)
+app.command("kv-bench")(kv_bench.main)
+app.command("list")(listing.main)
+app.command("show")(show.main)

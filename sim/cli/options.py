@@ -1,0 +1,64 @@
+"""Flags that mean the same in several commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Config = Annotated[
+    str | None,
+    Argument(metavar="CONFIG.toml", help="A config file or a shipped one. Flags override it."),
+]
+Devices = Annotated[
+    list[str] | None,
+    Option(
+        "--device",
+        metavar="D,...",
+        help="Profiles, TOML files, pg_test_fsync's output (FILE or FILE:ROW), or fio's JSON "
+        "(FILE, A+B or a folder).",
+    ),
+]
+Workloads = Annotated[
+    list[str] | None,
+    Option(
+        "--workload",
+        metavar="W,...",
+        help="tpcb (the default), insert-1k, bulk-load, TOML files, or pg_waldump's output.",
+    ),
+]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=V1,V2",
+        help="Set or sweep a setting, such as wal.commit_delay=0,100us. `show` prints them all.",
+    ),
+]
+Seed = Annotated[int | None, Option(metavar="S", help="Seed of all randomness. Default: 0.")]
+Replications = Annotated[
+    int | None, Option(metavar="N", help="Independent runs of each point. Default: 4.")
+]
+Jobs = Annotated[int | None, Option(metavar="N", help="Processes. Default: one for each core.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, not on this machine.")
+]
+Out = Annotated[
+    Path | None, Option(metavar="FILE", help="Write the results as .csv, .json or .parquet.")
+]
+Report = Annotated[
+    Path | None, Option(metavar="FILE.html", help="Also write the report, with its charts.")
+]
+Timeline = Annotated[
+    Path | None, Option(metavar="FILE.json", help="Write a timeline that Perfetto opens.")
+]
+Resume = Annotated[bool, Option(help="Reuse the simulations that earlier runs finished.")]
+Sensitivity = Annotated[
+    bool, Option(help="In the report, vary each assumed setting over its plausible range.")
+]
+
+
+def joined(flags: list[str] | None, name: str) -> list[object] | None:
+    """The items of a comma-separated flag that may be repeated."""
+    from sim.config.plan import items
+
+    return [item for flag in flags for item in items(flag, name)] if flags else None

@@ -1,0 +1,54 @@
+"""`sim probe`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from sim.cli import options
+
+
+def main(
+    device: options.Devices = None,
+    op: Annotated[
+        list[str] | None,
+        Option(
+            metavar="A,B",
+            help="On memory: ntstore, clwb (the default). Through a file: fdatasync (the default "
+            "on a disk), dsync, direct, read.",
+        ),
+    ] = None,
+    size: Annotated[
+        list[str] | None,
+        Option(
+            metavar="64,4KiB", help="Bytes in each write. Default: 64,256,4KiB; 8KiB on a disk."
+        ),
+    ] = None,
+    threads: Annotated[
+        list[str] | None, Option(metavar="1,4", help="Thread counts. Default: 1,4,16.")
+    ] = None,
+    settings: options.Settings = None,
+    seed: options.Seed = None,
+    out: options.Out = None,
+) -> None:
+    """Simulate a microbenchmark of a device.
+
+    Each thread writes sequentially and waits for every write, with a fence or a sync. ns_per_op is
+    the time of one write as a thread sees it; gib_s is the total over all threads.
+    """
+    from sim.common import output
+    from sim.config import plan
+    from sim.studies import probe as probing
+    from sim.common.command import note
+
+    flags = {"device": device, "op": op, "size": size, "threads": threads}
+    axes = {axis: options.joined(values, f"--{axis}") for axis, values in flags.items()}
+    asked = plan.from_arguments(axes, plan.parse_set(settings or ()), seed)
+    if out is not None:
+        output.check_path(out)
+    rows = probing.run(asked)
+    if out is not None:
+        import pandas as pd
+
+        output.write(pd.DataFrame(rows), out)
+        note(f"wrote {out}")
+    print(probing.table(rows))

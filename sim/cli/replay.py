@@ -1,0 +1,47 @@
+"""`sim replay`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from sim.cli import options
+
+
+def main(
+    config: options.Config = None,
+    prefetch: Annotated[
+        list[str] | None, Option(metavar="A,B", help="none, pread or fadvise. Default: all three.")
+    ] = None,
+    device: options.Devices = None,
+    workload: options.Workloads = None,
+    settings: options.Settings = None,
+    seed: options.Seed = None,
+    replications: options.Replications = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    out: options.Out = None,
+    report: options.Report = None,
+    sensitivity: options.Sensitivity = True,
+    timeline: options.Timeline = None,
+    resume: options.Resume = True,
+) -> None:
+    """Compare ways to prefetch during crash recovery.
+
+    \b
+    The device holds the tables, and defaults to nvme.
+      replay --device nvme,ebs-gp3 --set wal.full_page_writes=on,off
+      replay --workload waldump.txt --set replay.in_flight=1,4,16 --report report.html
+    """
+    from sim.config import plan
+    from sim.cli.run_study import run_and_answer
+    from sim.studies.replay import run as experiment
+    from sim.studies.replay.verdict import ranking_table
+    from sim.running.runner import open_runner
+
+    flags = {"prefetch": prefetch, "device": device, "workload": workload}
+    axes = {axis: options.joined(values, f"--{axis}") for axis, values in flags.items()}
+    asked = plan.from_arguments(axes, plan.parse_set(settings or ()), seed, replications)
+    asked = experiment.load_plan(config, asked)
+    workers = open_runner(jobs, scheduler, resume=resume, verbose=True)
+    outputs = {"out": out, "timeline": timeline, "report": report}
+    run_and_answer(experiment, asked, workers, ranking_table, **outputs, sensitivity=sensitivity)

@@ -1,0 +1,40 @@
+"""`sim report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sim.common.command import note
+from sim.cli import options
+
+
+def main(
+    results: Annotated[
+        Path, Argument(metavar="RESULTS", help="What `sweep --out` wrote: CSV, JSON or Parquet.")
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Default: RESULTS with the suffix .html.")
+    ] = None,
+    clients: Annotated[
+        int | None,
+        Option(metavar="N", help="The client count of the verdict. Default: that of the peak."),
+    ] = None,
+    sensitivity: options.Sensitivity = True,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    resume: options.Resume = True,
+) -> None:
+    """Turn a sweep's results into one self-contained HTML file."""
+    from sim.studies.sweep.report import write_report
+    from sim.reporting.results import read_results
+    from sim.studies.sweep.verdict import summary
+    from sim.running.runner import open_runner
+
+    frame = read_results(results)
+    out = out or results.with_suffix(".html")
+    with open_runner(jobs, scheduler, resume=resume, verbose=True) as runner:
+        varying = runner if sensitivity else None
+        remarks = write_report(frame, out, varying, clients, folder=results.parent)
+    print(summary(frame, clients=clients), *remarks, sep="\n\n")
+    note(f"wrote {out}")

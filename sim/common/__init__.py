@@ -1,0 +1,1 @@
+"""What every command shares. It loads neither SimPy nor pandas, so `crashsim` may import it."""

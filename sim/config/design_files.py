@@ -1,0 +1,95 @@
+"""What `--design` names: a built-in design, or a user's file together with its contents."""
+
+import ast
+import os
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from models.designs import DESIGNS, load_design
+from sim.common.errors import InputError
+from sim.config.plan import Choice
+from sim.config.sources import missing, path_of
+from sim.running.cache import digest
+
+#: The user's modules that designs import, as this process first saw them.
+_IMPORTED: dict[Path, str] = {}
+
+
+@dataclass(frozen=True)
+class DesignSource:
+    """A design as it was when the sweep began."""
+
+    #: A built-in name or an absolute path.
+    name: str
+    needs_pmem: bool
+    durable: bool
+    #: A file's contents, and a digest of them and of the user's modules that they import.
+    text: bytes = b""
+    digest: str = ""
+
+    @property
+    def label(self) -> str:
+        return Path(self.name).stem
+
+    @contextmanager
+    def loadable(self) -> Iterator[str]:
+        """Its name, or that of a copy if the file was edited since or is not on this machine."""
+        path = Path(self.name)
+        if not self.digest or (path.is_file() and path.read_bytes() == self.text):
+            yield self.name
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder) / path.name
+            copy.write_bytes(self.text)
+            yield str(copy)
+
+
+def find_design(choice: Choice) -> DesignSource:
+    if choice.name in DESIGNS:
+        design = DESIGNS[choice.name]
+        return DesignSource(choice.name, design.needs_pmem, design.durable)
+    path = path_of(choice)
+    if not os.path.isfile(path):
+        raise missing("design", choice, DESIGNS)
+    path = path.resolve()
+    design = load_design(str(path))
+    text = path.read_bytes()
+    return DesignSource(str(path), design.needs_pmem, design.durable, text, file_digest(path))
+
+
+def file_digest(path: Path) -> str:
+    """Of a design file and of every module of the user's own that it imports, however deep."""
+    installed = tuple(sysconfig.get_paths()[key] for key in ("stdlib", "purelib", "platlib"))
+    files = [path]
+    for file in files:
+        for module in _imports(file) - {"sim", "models", "crashsim"}:
+            spec = PathFinder.find_spec(module, [str(path.parent), *sys.path])
+            if spec is None or (spec.origin or "").startswith(installed):
+                continue
+            folders = spec.submodule_search_locations or ()
+            found = [each for folder in folders for each in sorted(Path(folder).rglob("*.py"))]
+            files += [f for f in found or map(Path, filter(None, [spec.origin])) if f not in files]
+    digests = {file: digest(file.read_bytes()) for file in files}
+    for helper in files[1:]:
+        if _IMPORTED.setdefault(helper, digests[helper]) != digests[helper]:
+            raise InputError(
+                f"{helper} has changed since {path.name} imported it, and Python still holds the "
+                "old one: restart Python or the notebook's kernel"
+            )
+    return digest(sorted(digests.values()))
+
+
+def _imports(file: Path) -> set[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (SyntaxError, ValueError):
+        return set()
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
+    return {name.partition(".")[0] for name in names}

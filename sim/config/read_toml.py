@@ -1,0 +1,188 @@
+"""Reads the TOML that users write: a sweep's config, a device or a workload. See docs/sweeps.md."""
+
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sim.common.errors import InputError, unknown
+from sim.inputs import recognise
+from sim.common.text import read_text
+from sim.config.plan import Choice, Claim, Given, Plan, choices, distinct, given, items, parse_seed
+from sim.common.units import parse_count
+
+#: Raise it only when an old release would misread a new file.
+CONFIG_FORMAT = 1
+SHIPPED_CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob("shipped/*.toml"))}
+
+_KINDS = {"device": ("pmem", "block"), "workload": ("custom",)}
+_ORIGIN_KINDS = ("measured", "fitted", "assumed")
+#: Keys of a device's or workload's table that say which one it is.
+_IDENTITY_KEYS = ("name", "base", "kind", "description", "format")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The file's table, after a check of its format."""
+    try:
+        table = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        if (kind := recognise(path)) not in (None, "toml"):
+            flag = "--workload" if kind == "pg_waldump" else "--device"
+            raise InputError(f"{path} is not a config but from {kind}: give it to {flag}") from None
+        hint = ""
+        if "overwrite" in str(error) or "immutable" in str(error):
+            hint = '. To choose devices and also set them, write name = "..." under [device]'
+        elif "Expected newline" in str(error) or "Invalid value" in str(error):
+            hint = '. Names, and values with units, need quotes: "90ns"'
+        raise InputError(f"{path} is not valid TOML: {error}{hint}") from None
+    version = table.pop("format", CONFIG_FORMAT)
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}: format is {version!r}, expected {CONFIG_FORMAT}")
+    if version > CONFIG_FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this release reads up to {CONFIG_FORMAT}: "
+            "upgrade pmwal"
+        )
+    return table
+
+
+def read_plan(path: Path, axes: Collection[str], sections: Collection[str]) -> Plan:
+    """A config. `axes` are its top-level lists, and `sections` the prefixes of its settings."""
+    table = read_toml(path)
+    try:
+        return _plan(table, path, axes, sections)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_definition(
+    path: Path, section: str, built_in: Collection[str]
+) -> tuple[Choice, list[str]]:
+    """The one device or workload in a file: its `[section]`, or else its top level.
+
+    The choice's name is what it starts from, and is empty if the file does not say. It comes with
+    notes for the user.
+    """
+    table = read_toml(path)
+    notes = []
+    if isinstance(table.get(section), dict | list) and len(table) > 1:
+        rest = ", ".join(key for key in table if key != section)
+        notes.append(
+            f"warning: --{section} takes only [{section}] from {path}, and leaves out {rest}. To "
+            f"use all of it, give it as the config: sweep {path}"
+        )
+    try:
+        if _has_tables(table.get(section)):
+            if len(table[section]) > 1:
+                raise InputError(f"it holds several of [[{section}]]: give it as the config")
+            table = table[section][0]
+        elif isinstance(table.get(section), dict):
+            table = table[section]
+        name = table.get("name", "")
+        if not isinstance(name, str):
+            raise InputError(f"name is {name!r}, expected the name of one {section}")
+        start = _start(table, section) or ""
+        if not start and (name in built_in or (name and (path.parent / name).is_file())):
+            start, name = name, ""
+        settings = distinct(_settings(_without_identity(table), f"{section}.", path))
+        return Choice(str(start), path.parent, settings, name or path.name), notes
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _plan(
+    table: dict[str, Any], path: Path, axes: Collection[str], sections: Collection[str]
+) -> Plan:
+    seed, replications = table.pop("seed", None), table.pop("replications", None)
+    chosen: dict[str, tuple[Choice, ...]] = {}
+    settings: list[tuple[str, Given]] = []
+    for key, value in table.items():
+        if key == "settings" and isinstance(value, dict):
+            settings += _settings(value, "", path)
+        elif key in axes and key in sections and _has_tables(value):
+            chosen[key] = tuple(_one_choice(each, key, path) for each in value)
+        elif key in axes and key in sections and isinstance(value, dict):
+            names = choices(value["name"], f"{key}.name", path.parent) if "name" in value else ()
+            if len(names) == 1 or value.keys() & {"base", "kind"}:
+                chosen[key] = (_one_choice(value, key, path),)
+            else:
+                chosen |= {key: names} if names else {}
+                settings += _settings(_without_identity(value), f"{key}.", path)
+        elif key in axes:
+            chosen[key] = choices(value, key, path.parent)
+        elif key.partition(".")[0] in sections and ("." in key or isinstance(value, dict)):
+            settings += _settings({key: value}, "", path)
+        elif key in (*sections, "settings"):
+            raise InputError(f"{key} is {value!r}, expected a table: [{key}], then its settings")
+        else:
+            known = dict.fromkeys([*axes, "seed", "replications", *sections, "settings"])
+            raise unknown("key", key, known)
+    return Plan(
+        chosen,
+        distinct(settings),
+        None if seed is None else parse_seed(seed),
+        None if replications is None else parse_count(replications, "replications"),
+    )
+
+
+def _start(table: Mapping[str, Any], section: str) -> object:
+    """What a definition starts from, or `None`."""
+    if "kind" in table and table["kind"] not in _KINDS[section]:
+        raise unknown(f"kind of {section}", str(table["kind"]), _KINDS[section])
+    if "base" in table and "kind" in table:
+        raise InputError(f"a {section} starts from a base or from a kind, not from both")
+    if not isinstance(table.get("base", ""), str):
+        raise InputError(f"base is {table['base']!r}, expected one name or file")
+    return table.get("base", table.get("kind"))
+
+
+def _has_tables(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(each, dict) for each in value)
+
+
+def _one_choice(table: object, section: str, path: Path) -> Choice:
+    """A device or workload with settings of its own."""
+    if not isinstance(table, dict):
+        return Choice(str(table), path.parent)
+    own = distinct(_settings(_without_identity(table), f"{section}.", path))
+    names = choices(table["name"], f"{section}.name") if "name" in table else ()
+    start = _start(table, section)
+    if start is not None and isinstance(table.get("name", ""), str):
+        return Choice(str(start), path.parent, own, table.get("name") or Path(str(start)).name)
+    if len(names) != 1 or start is not None:
+        raise InputError(f"this [{section}] table needs one name, a base, or both")
+    return Choice(names[0].name, path.parent, own)
+
+
+def _without_identity(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if key not in _IDENTITY_KEYS}
+
+
+def _settings(table: Mapping[str, Any], prefix: str, path: Path) -> Iterator[tuple[str, Given]]:
+    for name, entry in table.items():
+        key = prefix + name
+        if isinstance(entry, dict) and "." not in key:
+            yield from _settings(entry, f"{key}.", path)
+            continue
+        claim = None
+        if isinstance(entry, dict):
+            claim, entry = _claim(entry, key, path), entry["value"]
+        values = items(entry, key) if isinstance(entry, list) else [entry]
+        yield given(key, values, column=isinstance(entry, list), claim=claim, where=f"{path}: ")
+
+
+def _claim(entry: Mapping[str, Any], key: str, path: Path) -> Claim | None:
+    kinds: list[Any] = [kind for kind in _ORIGIN_KINDS if kind in entry]
+    if "value" not in entry or len(kinds) > 1 or entry.keys() - {"value", "plausible", *kinds}:
+        raise InputError(
+            f"{key} has the keys {', '.join(entry) or '(none)'}; expected value, at most one of "
+            "measured, fitted and assumed, and optionally plausible"
+        )
+    ends = entry.get("plausible")
+    if ends is not None and (not isinstance(ends, list) or len(ends) != 2):
+        raise InputError(f"{key}.plausible is {ends!r}, expected [lowest, highest]")
+    if not kinds and ends is None:
+        return None
+    kind: Any = kinds[0] if kinds else "assumed"
+    source = str(entry.get(kind, f"set in {path.name}"))
+    return Claim(kind, source, (ends[0], ends[1]) if ends else None)

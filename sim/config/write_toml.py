@@ -1,0 +1,65 @@
+"""Prints settings as TOML that `sim.config.read_toml` reads back to the same values."""
+
+import json
+import textwrap
+from collections.abc import Iterable, Mapping
+
+from sim.config.read_toml import CONFIG_FORMAT
+from sim.config.grid import Part
+from sim.config.settings import Value, declared
+from sim.config.sources import BLANK_WORKLOAD
+
+_WIDTH = 100
+
+
+def document(
+    parts: Mapping[str, Part | list[Part]],
+    top: Mapping[str, Value | list[Value]] | None = None,
+    heading: Iterable[str] = (),
+) -> str:
+    """A config: the comments of `heading`, the keys of `top`, and a table for each part."""
+    lines = [*_comments(heading), f"format = {CONFIG_FORMAT}"]
+    lines += [f"{key} = {_literal(value)}" for key, value in (top or {}).items()]
+    for section, held in parts.items():
+        each = held if isinstance(held, list) else [held]
+        for part in each:
+            lines += ["", f"[[{section}]]" if len(each) > 1 else f"[{section}]", *_identity(part)]
+            for key, setting in declared(part.value).items():
+                lines += [*_comments([setting.spec.doc]), f"{key} = {_entry(part, key)}"]
+    return "\n".join(lines) + "\n"
+
+
+def _identity(part: Part) -> list[str]:
+    if not part.label:
+        return []
+    lines = _comments([getattr(part.value, "description", ""), *part.notes])
+    if part.base:
+        lines.append(f"base = {_literal(part.base)}")
+    else:
+        lines.append(f"kind = {_literal(getattr(part.value, 'kind', BLANK_WORKLOAD))}")
+    if part.label != part.base:
+        lines.append(f"name = {_literal(part.label)}")
+    return lines
+
+
+def _entry(part: Part, key: str) -> str:
+    setting, origin = declared(part.value)[key], part.origin(key)
+    value = _literal(setting.plain(part.get(key)))
+    if origin is None:
+        return value
+    plausible = ""
+    if origin.plausible:
+        ends = [setting.plain(setting.number(end)) for end in origin.plausible]
+        plausible = f", plausible = {_literal(ends)}"
+    return f"{{ value = {value}{plausible}, {origin.kind} = {_literal(origin.source)} }}"
+
+
+def _literal(value: Value | list[Value]) -> str:
+    # JSON's literals are TOML's too, but for a raw DEL and the lone surrogates of odd file names.
+    text = json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return text.encode(errors="replace").decode()
+
+
+def _comments(texts: Iterable[str]) -> list[str]:
+    printable = ("".join(c if c.isprintable() else " " for c in text) for text in texts)
+    return [f"# {line}" for text in printable for line in textwrap.wrap(text, _WIDTH - 2)]

@@ -1,0 +1,1 @@
+"""Runs the points of a study on workers, and caches what is finished."""

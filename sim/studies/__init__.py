@@ -1,0 +1,1 @@
+"""The questions that pmwal answers, one package or module each."""

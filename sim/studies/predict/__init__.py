@@ -1,0 +1,1 @@
+"""Fits the model to measured runs of PostgreSQL, and predicts the others."""

@@ -1,0 +1,237 @@
+"""Ranks pairs of design and device against a baseline, and names what holds each one back."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import pandas as pd
+
+from models.server.result import PARTS
+from sim.reporting.results import Row, finished, scenarios, stored, swept_keys
+from sim.common.errors import InputError
+
+PART_NAMES = {
+    "cpu": "CPU",
+    "row_lock": "row locks",
+    "insert": "inserts",
+    "insert_lock": "insertion locks",
+    "write_lock": "WAL write lock",
+    "write": "writes",
+    "flush": "flushes",
+    "map": "mapping",
+    "other": "round trips, run queue",
+}
+LOGGING_PARTS = tuple(part for part in PARTS if part not in ("cpu", "row_lock", "other"))
+
+#: A resource that is busy for this share of the time limits throughput.
+_SATURATED = 0.85
+#: A lead of less than this share is less than the model's own error.
+SMALL_GAP = 0.02
+
+
+class Score(NamedTuple):
+    """Higher is better. `margin` is half its 95% interval, or NaN if there is none."""
+
+    value: float
+    margin: float
+
+    def clearly_above(self, other: "Score") -> bool:
+        return self.value - self.margin > other.value + other.margin
+
+
+def score(row: Row, *, open_loop: bool) -> Score:
+    """Throughput; but at a fixed arrival rate all designs have the same, so there it is speed."""
+    if not open_loop:
+        return Score(row["tps"], row["tps_ci95"])
+    latency_us = row["latency_mean_us"]
+    return Score(1 / latency_us, row.get("latency_mean_ci95_us", math.nan) / latency_us**2)
+
+
+def backlog_grows(row: Row) -> bool:
+    """Whether more arrivals wait for a free client, by Little's law, than a settled queue holds.
+
+    At full load, n transactions build up a queue of about half the square root of n. Below it they
+    build less, and above it far more.
+    """
+    waiting = row["tps"] * row["latency_mean_us"] / 1e6 - row["clients"]
+    return bool(waiting > math.sqrt(row["transactions"] / row.get("replications", 1)) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A pair of design and device, in one scenario at one client count."""
+
+    row: Row
+
+    @property
+    def name(self) -> str:
+        return f"{self.row['design']} on {self.row['device']}"
+
+    @cached_property
+    def open_loop(self) -> bool:
+        return str(stored(self.row, "settings").get("workload.rate", "0/s")) != "0/s"
+
+    @cached_property
+    def overloaded(self) -> bool:
+        """Arrivals outrun it, so its latency says more of the run's length than of the design."""
+        return self.open_loop and backlog_grows(self.row)
+
+    @cached_property
+    def score(self) -> Score:
+        return score(self.row, open_loop=self.open_loop)
+
+    @cached_property
+    def ceiling(self) -> bool:
+        durable = stored(self.row, "provenance").get("design", {}).get("durable", True)
+        return not durable or self.row["design"] == "no-wal"
+
+    @cached_property
+    def on_cxl(self) -> bool:
+        base = stored(self.row, "provenance").get("device", {}).get("base")
+        return "cxl" in (base, self.row["device"])
+
+    @property
+    def _served_us(self) -> float:
+        """A transaction's time, without an overloaded server's backlog."""
+        busy_us = 1e6 * self.row["clients"] / self.row["tps"]
+        return float(busy_us if self.overloaded else self.row["latency_mean_us"])
+
+    @property
+    def standby_share(self) -> float:
+        """Of a transaction's time. It is a part of `other`."""
+        wait_us = self.row.get("standby_wait_us", 0)
+        return float(wait_us / self._served_us) if wait_us > 0 else 0.0
+
+    @property
+    def waits_for_apply(self) -> bool:
+        return stored(self.row, "settings").get("standby.wait") == "apply"
+
+    def share(self, *parts: str) -> float:
+        """Of a transaction's time."""
+        backlog_us = (self.row["latency_mean_us"] - self._served_us) * ("other" in parts)
+        total_us = sum(self.row[f"{part}_us"] for part in parts) - backlog_us
+        return min(1.0, max(0.0, float(total_us / self._served_us)))
+
+    @property
+    def bottleneck(self) -> tuple[str, str]:
+        """Its name, and the evidence."""
+        cores, lock = self.row.get("cores_busy", 0), self.row.get("write_lock_busy", 0)
+        if cores >= _SATURATED:
+            return "CPU cores", f"they are {cores:.0%} busy"
+        if self.waits_for_apply and self.row.get("standby_replay_load", 0) >= _SATURATED:
+            return "standby's replay", "it is one process, and every commit waits for it"
+        shares = {part: self.share(part) - self.standby_share * (part == "other") for part in PARTS}
+        if self.standby_share > max(shares.values()):
+            return "standby", f"waiting for it is {self.standby_share:.0%} of a transaction"
+        largest = max((p for p in PARTS if p not in LOGGING_PARTS), key=shares.__getitem__)
+        logging = self.share(*LOGGING_PARTS)
+        if logging >= shares[largest]:
+            # A lone client holds the lock nearly always too, but it waits for the device.
+            commit = self.share("write_lock", "write", "flush")
+            if lock >= _SATURATED and self.row["clients"] > 1 and commit >= logging / 2:
+                return "WAL write lock", (
+                    f"it is held {lock:.0%} of the time, to write and sync one batch after "
+                    f"another, and that wait is {commit:.0%} of a transaction"
+                )
+            largest = max(LOGGING_PARTS, key=shares.__getitem__)
+        evidence = f"{shares[largest]:.0%} of a transaction's time"
+        if largest == "row_lock":
+            evidence += ", since rows stay locked until the commit is durable"
+        elif largest in ("cpu", "other") and "cores_busy" in self.row:
+            evidence += f"; the cores are {cores:.0%} busy"
+        return "CPU time" if largest == "cpu" else PART_NAMES[largest], evidence
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One scenario at one client count."""
+
+    scenario: str
+    clients: int
+    #: Best first.
+    contenders: tuple[Entry, ...]
+    ceilings: tuple[Entry, ...]
+    baseline: Entry
+
+    def speedup(self, entry: Entry) -> float:
+        """NaN if either is overloaded, since a longer run would give another figure."""
+        if entry.overloaded or self.baseline.overloaded:
+            return math.nan
+        return entry.score.value / self.baseline.score.value
+
+    @property
+    def lead(self) -> float:
+        """The share by which the best is ahead of the second."""
+        best, *others = self.contenders
+        return best.score.value / others[0].score.value - 1 if others else math.inf
+
+    @cached_property
+    def leaders(self) -> tuple[Entry, ...]:
+        """The best, and all that it does not clearly beat."""
+        return tuple(
+            e for e in self.contenders if not self.contenders[0].score.clearly_above(e.score)
+        )
+
+    def tied_with_previous(self, entry: Entry) -> bool:
+        place = self.contenders.index(entry) if entry in self.contenders else 0
+        return place > 0 and not self.contenders[place - 1].score.clearly_above(entry.score)
+
+
+def rankings(scenario: str, rows: pd.DataFrame) -> list[Ranking]:
+    """One for each client count, in rising order."""
+    found = []
+    for _, group in rows.groupby("clients"):
+        entries = [Entry(row) for row in group.to_dict("records")]
+        durable = [entry for entry in entries if not entry.ceiling]
+        # Rows are in the order of the devices, so this is `stock` on the first device if it ran.
+        baseline = next((e for e in durable if e.row["design"] == "stock"), (durable or entries)[0])
+        ranked = sorted(entries, key=lambda entry: -entry.score.value)
+        found.append(
+            Ranking(
+                scenario,
+                int(baseline.row["clients"]),
+                tuple(entry for entry in ranked if not entry.ceiling),
+                tuple(entry for entry in ranked if entry.ceiling),
+                baseline,
+            )
+        )
+    return found
+
+
+def headline(choices: list[Ranking], clients: int | None) -> Ranking:
+    """The ranking at `clients`, or else at the fewest clients that come within 5% of the peak.
+
+    Beyond that count, clients only queue for a saturated server, which hides the designs.
+    """
+    if clients is not None:
+        for ranking in choices:
+            if ranking.clients == clients:
+                return ranking
+        counts = ", ".join(str(ranking.clients) for ranking in choices)
+        raise InputError(f"the results have no rows at {clients} clients, only at {counts}")
+    best = [(ranking.contenders or ranking.ceilings)[0].score.value for ranking in choices]
+    return next(r for r, value in zip(choices, best, strict=True) if value >= 0.95 * max(best))
+
+
+def rank(results: pd.DataFrame) -> pd.DataFrame:
+    """The pairs of design and device, best first in each scenario and at each client count.
+
+    `speedup` is against `stock` on the first device. `too_close` says that the interval overlaps
+    that of the row above. A ceiling, such as `no-wal`, comes last and has no `rank`.
+    """
+    frame = finished(results)
+    kept = ["workload", *swept_keys(frame), "clients", "design", "device", "tps", "tps_ci95"]
+    rows = [
+        {
+            **{column: entry.row[column] for column in kept},
+            "rank": None if entry.ceiling else place,
+            "speedup": ranking.speedup(entry),
+            "too_close": ranking.tied_with_previous(entry),
+            "bottleneck": entry.bottleneck[0],
+        }
+        for title, group in scenarios(frame)
+        for ranking in rankings(title, group)
+        for place, entry in enumerate((*ranking.contenders, *ranking.ceilings), start=1)
+    ]
+    return pd.DataFrame(rows).astype({"rank": "Int64"})

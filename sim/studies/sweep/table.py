@@ -1,0 +1,78 @@
+"""Rankings as tables, for the terminal and the report."""
+
+import textwrap
+from collections.abc import Container, Sequence
+
+import pandas as pd
+
+from sim.studies.sweep.ranking import Entry, Ranking, headline, rankings
+from sim.reporting.results import finished, scenarios
+from sim.studies.sweep.verdict import heading, interval, number, premises, times, verdict
+
+HEADER = ("rank", "design", "device", "tps", "speedup", "mean us", "p99 us", "bottleneck")
+NUMERIC_COLUMNS = range(3, 7)
+LEGEND = (
+    "Simulated; \N{PLUS-MINUS SIGN} is a 95% interval. A rank with = is too close to call against "
+    "the row above. A ceiling is not durable."
+)
+_WIDTH = 100
+
+
+def ranking_rows(ranking: Ranking) -> list[list[str]]:
+    return [
+        _cells(ranking, entry, place)
+        for place, entry in enumerate((*ranking.contenders, *ranking.ceilings), start=1)
+    ]
+
+
+def _cells(ranking: Ranking, entry: Entry, place: int) -> list[str]:
+    row = entry.row
+    speedup = "baseline" if entry is ranking.baseline else times(ranking.speedup(entry))
+    return [
+        "ceiling" if entry.ceiling else f"{place}{' =' * ranking.tied_with_previous(entry)}",
+        str(row["design"]),
+        str(row["device"]),
+        interval(row["tps"], row["tps_ci95"]),
+        "overloaded" if entry.overloaded else speedup,
+        number(row["latency_mean_us"]),
+        number(row["latency_p99_us"]),
+        entry.bottleneck[0],
+    ]
+
+
+def ranking_table(results: pd.DataFrame) -> str:
+    """The designs in order at each client count, and each scenario's verdict."""
+    blocks = []
+    for title, rows in scenarios(finished(results)):
+        each = rankings(title, rows)
+        tables = [[list(HEADER), *ranking_rows(ranking)] for ranking in each]
+        lines = iter(aligned([row for table in tables for row in table], NUMERIC_COLUMNS))
+        for ranking, table in zip(each, tables, strict=True):
+            blocks.append("\n".join([heading(ranking), *(f"  {next(lines)}" for _ in table)]))
+        chosen = headline(each, None)
+        points = [wrapped(text, "- ") for text in (*verdict(chosen, each), premises(chosen))]
+        blocks.append("\n".join([f"Verdict for {heading(chosen)}", *points]))
+    return "\n\n".join([*blocks, wrapped(LEGEND)])
+
+
+def aligned(rows: Sequence[Sequence[str]], numeric: Container[int]) -> list[str]:
+    """Lines with the cells in columns; those at the indexes in `numeric` to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(widths[i]) if i in numeric else cell.ljust(widths[i])
+            for i, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def wrapped(text: str, bullet: str = "") -> str:
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
