@@ -14,11 +14,11 @@ from statistics import mean, median
 
 import simpy
 
-from models.settings.config import Config, Run
 from models.designs import DESIGNS
 from models.devices import load_profile
-from models.simulate import simulate
+from models.settings.config import Config, Run
 from models.settings.workloads import WORKLOADS
+from models.simulate import simulate
 
 MAX_TIMEOUTS = 80
 MAX_MEMORY_GROWTH = 1.25

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from crashsim._search.check import check, check_models, replay
-    from crashsim._stateful import CrashMachine
     from crashsim._search.report import CrashViolation, Report
     from crashsim._search.threads import Lock, run_threads
+    from crashsim._stateful import CrashMachine
     from rust_core import CheckError
 
 __all__ = [

@@ -4,18 +4,18 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from models.server.clients import Clients
-from models.settings.config import PAGE_BYTES, Config
-from models.machine.context import Context, Machine
 from models.designs import DESIGNS, Design, describe_failure, load_design
 from models.designs.user import Checked
 from models.devices import PmemProfile
+from models.machine.context import Context, Machine
 from models.machine.engine import DesignError, SpanHook
-from models.server.meter import Meter
 from models.params import ConfigError, key_of
 from models.replay.standby import Replicated
+from models.server.clients import Clients
+from models.server.meter import Meter
 from models.server.result import Replication
 from models.server.transactions import Source
+from models.settings.config import PAGE_BYTES, Config
 from models.wal.log import Horizon, Log
 
 #: A run that meets an event this often pays each one; a shorter run pays their average.

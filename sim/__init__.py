@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from models.machine.engine import Lock, Signal
     from models.wal.group_commit import GroupCommit
     from models.wal.segments import Segments
-    from sim.studies.sweep.sensitivity_text import sensitivity
-    from sim.studies.sweep.report import report
-    from sim.studies.sweep.ranking import rank
+    from sim.config.show import show
     from sim.reporting.results import read_results
-    from sim.studies.sweep.verdict import summary
     from sim.running.study import sweep
+    from sim.studies.predict.run import predict
+    from sim.studies.replay.plots import plot_replay_hits, plot_replay_split, plot_replay_time
+    from sim.studies.replay.run import replay
     from sim.studies.sweep.plots import (
         plot_latency,
         plot_standby_lag,
@@ -27,10 +27,10 @@ if TYPE_CHECKING:
         plot_time_split,
         plot_write_amplification,
     )
-    from sim.studies.predict.run import predict
-    from sim.studies.replay.run import replay
-    from sim.studies.replay.plots import plot_replay_hits, plot_replay_split, plot_replay_time
-    from sim.config.show import show
+    from sim.studies.sweep.ranking import rank
+    from sim.studies.sweep.report import report
+    from sim.studies.sweep.sensitivity_text import sensitivity
+    from sim.studies.sweep.verdict import summary
     from sim.validation.sections import validate
 
 # Public name -> its module. No module of `sim` may have one of these names: importing it would

@@ -11,10 +11,10 @@ import typer
 from typer import Option
 
 from crashsim._commands.options import Model, require_model
-from sim.common.command import note
-from sim.cli.options import Jobs, Scheduler
 from sim.common.errors import EXIT_FAILED, EXIT_INTERRUPTED, InputError, unknown
+from sim.common.flags import Jobs, Scheduler
 from sim.common.install import require_rust_core
+from sim.common.terminal import note
 
 if TYPE_CHECKING:
     from crashsim._logs.fuzz import Round, Target

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from sim.common.command import note
 from sim.common.errors import EXIT_FAILED, InputError
 from sim.common.install import require_rust_core
+from sim.common.terminal import note
 
 _SHOWN_BYTES = 48
 _FIELDS = {

@@ -9,9 +9,9 @@ import typer
 from typer import Argument, Option
 
 from crashsim._commands.options import Model, require_model
-from sim.common.command import note
 from sim.common.errors import EXIT_FAILED, InputError
 from sim.common.install import require_rust_core
+from sim.common.terminal import note
 
 if TYPE_CHECKING:
     from crashsim._programs.checker import Verdict

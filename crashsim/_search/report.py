@@ -11,8 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crashsim._search import drawing
-from crashsim._search import saved
+from crashsim._search import drawing, saved
 from crashsim._search.drawing import Event
 from crashsim._search.job import Job
 

@@ -1,9 +1,9 @@
 """Concurrent WAL writes from Freund's unmerged AIO prototype of 2021; not PostgreSQL 18's AIO."""
 
-from models.settings.config import PAGE_BYTES
-from models.machine.context import Context
 from models.designs.base import Design
+from models.machine.context import Context
 from models.machine.engine import Steps
+from models.settings.config import PAGE_BYTES
 from models.wal.buffers import DramBuffer
 from models.wal.io_queue import IoQueue
 from models.wal.log import Log

@@ -1,7 +1,7 @@
 """The non-volatile WAL buffer of Menjo's talk of 2020."""
 
-from models.machine.context import Context
 from models.designs.base import Design
+from models.machine.context import Context
 from models.machine.engine import Steps
 from models.wal.buffers import NvBuffer
 from models.wal.log import Log

@@ -1,9 +1,9 @@
 """Segments as WAL buffers: NTT's revision of 2021 (wal_pmem_map)."""
 
-from models.settings.config import PAGE_BYTES
-from models.machine.context import Context
 from models.designs.base import Design
+from models.machine.context import Context
 from models.machine.engine import Lock, Steps
+from models.settings.config import PAGE_BYTES
 from models.wal.group_commit import GroupCommit
 from models.wal.log import Log
 from models.wal.segments import Segments

@@ -1,9 +1,9 @@
 """Mapped WAL files: Ichiyanagi's prototype of 2017 (wal_sync_method = pmem_drain)."""
 
-from models.settings.config import PAGE_BYTES
-from models.machine.context import Context
 from models.designs.stock import Stock
+from models.machine.context import Context
 from models.machine.engine import Steps
+from models.settings.config import PAGE_BYTES
 
 
 class MappedFiles(Stock):

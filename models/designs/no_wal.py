@@ -1,7 +1,7 @@
 """Unlogged tables with asynchronous commit."""
 
-from models.machine.context import Context
 from models.designs.base import Design
+from models.machine.context import Context
 from models.machine.engine import Steps
 
 

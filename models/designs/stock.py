@@ -1,7 +1,7 @@
 """PostgreSQL's own WAL, on a disk or through a DAX file system."""
 
-from models.machine.context import Context
 from models.designs.base import Design
+from models.machine.context import Context
 from models.machine.engine import Steps
 from models.wal.buffers import DramBuffer
 from models.wal.group_commit import GroupCommit

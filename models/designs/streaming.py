@@ -1,7 +1,7 @@
 """The design of pmwal's own log."""
 
-from models.machine.context import Context
 from models.designs.base import Design
+from models.machine.context import Context
 from models.machine.engine import Steps
 from models.wal.log import Log
 

@@ -1,11 +1,18 @@
-"""Names the mistakes that are easy to make in a design of one's own."""
+"""Designs in users' files: loads them, and names the mistakes that are easy to make."""
 
+import inspect
+import sys
+import traceback
 from collections.abc import Generator
+from functools import lru_cache
+from hashlib import sha256
+from types import ModuleType
 from typing import TypeVar
 
-from models.machine.context import Context
 from models.designs.base import Design
+from models.machine.context import Context
 from models.machine.engine import DesignError, Steps
+from models.params import ConfigError
 
 T = TypeVar("T")
 
@@ -38,3 +45,40 @@ def _generator(method: str, steps: Steps[T]) -> Steps[T]:
     if not isinstance(steps, Generator):
         raise DesignError(f"{method} must be a generator; if it never waits, add `yield from ()`")
     return steps
+
+
+def describe_failure(path: str, error: BaseException) -> str:
+    """An error in one line, with the last line of a user's file that it passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == path]
+    where = f"{path}, line {lines[-1]}" if lines else path
+    kind = "" if isinstance(error, ConfigError) else f"{type(error).__name__}: "
+    return f"{where}: {kind}{error}"
+
+
+@lru_cache(maxsize=64)
+def run_file(path: str, source: bytes) -> type[Design]:
+    # Keyed by content, so that a file which is edited in a running notebook is read again.
+    module = ModuleType(f"pmwal_design_{sha256(source).hexdigest()[:16]}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module
+    try:
+        if source.startswith((b"\xff\xfe", b"\xfe\xff")):
+            source = source.decode("utf-16").encode()
+        exec(compile(source, path, "exec"), module.__dict__)
+    except (Exception, SystemExit) as error:
+        raise ConfigError(describe_failure(path, error)) from error
+    own = {
+        value
+        for value in vars(module).values()
+        if isinstance(value, type)
+        and issubclass(value, Design)
+        and value.__module__ == module.__name__
+    }
+    leaves = [design for design in own if not own & set(design.__subclasses__())]
+    if len(leaves) != 1:
+        raise ConfigError(f"{path} defines {len(leaves)} subclasses of sim.Design, expected one")
+    if inspect.isabstract(leaves[0]):
+        missing = " and ".join(sorted(leaves[0].__abstractmethods__))
+        raise ConfigError(f"{path}: {leaves[0].__name__} must define {missing}")
+    return leaves[0]

@@ -1,10 +1,10 @@
 """What a design can ask of the machine."""
 
-from models.settings.config import PAGE_BYTES, Config
 from models.devices import Pmem, start_device
+from models.machine.accounts import PARTS
 from models.machine.engine import PAUSE, DesignError, Process, Scheduler, Steps
 from models.machine.ledger import Ledger
-from models.server.result import PARTS
+from models.settings.config import PAGE_BYTES, Config
 
 _WRITE, _MAP = PARTS.index("write"), PARTS.index("map")
 #: Work on other things than the log's bytes goes to addresses that the log never reaches.

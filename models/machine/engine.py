@@ -18,9 +18,9 @@ import simpy
 from simpy.core import EmptySchedule
 from simpy.events import NORMAL
 
-from models.settings.config import SECOND_NS, Host
+from models.machine.accounts import PARTS
 from models.params import ConfigError
-from models.server.result import PARTS
+from models.settings.config import SECOND_NS, Host
 
 T = TypeVar("T")
 

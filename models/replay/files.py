@@ -5,11 +5,11 @@ Each call takes the time now, and calls must come in order of time.
 
 from abc import ABC, abstractmethod
 
-from models.settings.config import PAGE_BYTES
-from models.machine.context import Machine
 from models.devices import Pmem
+from models.machine.context import Machine
 from models.replay.block_cache import UNNAMED, Lru
 from models.replay.records import FILE_SHIFT
+from models.settings.config import PAGE_BYTES
 from models.settings.replay import Replay
 
 

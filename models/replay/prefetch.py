@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from models.machine.context import Context, Machine
 from models.machine.engine import Signal, Steps
-from models.replay.files import Files
 from models.replay.block_cache import Lru
+from models.replay.files import Files
 from models.replay.records import Record
 from models.settings.replay import Replay
 from models.trace import FORK_MASK, HAS_IMAGE, WILL_INIT

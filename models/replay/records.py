@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import count, cycle, islice
 from random import Random
 
+from models.server.transactions import COMMIT_BYTES
 from models.settings.config import PAGE_BYTES, Config, Workload
 from models.trace import COMMIT, FORK_MASK, HAS_IMAGE, WILL_INIT, Trace
-from models.server.transactions import COMMIT_BYTES
 
 #: A block, and the flags of `models.trace`.
 Reference = tuple[int, int]

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from models.settings.config import PAGE_BYTES, Config
 from models.machine.context import Context, Machine
 from models.machine.engine import SpanHook, Steps
 from models.replay.records import Record, records_after_checkpoint
 from models.replay.redo import Redo
+from models.settings.config import PAGE_BYTES, Config
 
 #: The parts of replay time. They add up to it.
 PARTS = ("apply", "read", "write", "prefetch", "stall")

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from models.settings.config import PAGE_BYTES, Config
 from models.machine.context import Context, Machine
 from models.machine.engine import Steps
-from models.replay.files import open_files
 from models.replay.block_cache import Lru
+from models.replay.files import open_files
 from models.replay.prefetch import Prefetcher
 from models.replay.records import Record, data_blocks
+from models.settings.config import PAGE_BYTES, Config
 from models.trace import HAS_IMAGE, WILL_INIT
 
 

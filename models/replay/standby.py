@@ -12,13 +12,13 @@ from collections import deque
 from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 
-from models.machine.context import Context, Machine
 from models.designs import Design
 from models.devices import Pmem, Profile
+from models.machine.accounts import PARTS
+from models.machine.context import Context, Machine
 from models.machine.engine import Scheduler, Signal, SpanHook, Steps
 from models.replay.records import endless_records
 from models.replay.redo import Redo
-from models.server.result import PARTS
 from models.wal.log import Log
 
 _OTHER = PARTS.index("other")

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from models.machine.context import Context
 from models.designs import Design
+from models.machine.accounts import PARTS
+from models.machine.context import Context
 from models.machine.engine import PAUSE, QUANTUM_NS, DesignError, Lock, Steps
 from models.server.meter import Meter
-from models.server.result import PARTS
 from models.server.transactions import Script, Transaction
 
 _CPU, _INSERT, _FLUSH, _OTHER = map(PARTS.index, ("cpu", "insert", "flush", "other"))

@@ -4,9 +4,10 @@ from collections import defaultdict
 from math import log
 from operator import add
 
+from models.machine.accounts import PARTS
 from models.machine.context import Machine
 from models.machine.engine import SpanHook
-from models.server.result import BUCKETS_PER_E, PARTS, Replication
+from models.server.result import BUCKETS_PER_E, Replication
 from models.wal.log import Log
 
 

@@ -5,18 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-#: The parts of a transaction's time. They add up to its latency.
-PARTS = (
-    "cpu",
-    "row_lock",
-    "insert",
-    "insert_lock",
-    "write_lock",
-    "write",
-    "flush",
-    "map",
-    "other",
-)
+from models.machine.accounts import PARTS
 
 #: Latencies are counted in buckets 0.5% wide, so that memory does not grow with the run.
 BUCKETS_PER_E = 200

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from models.settings.config import PAGE_BYTES, Config, Workload
 from models.params import ConfigError
+from models.settings.config import PAGE_BYTES, Config, Workload
 from models.trace import COMMIT, Trace
 
 #: Random numbers are drawn for this many transactions at a time.

@@ -1,7 +1,7 @@
 """The built-in workloads."""
 
-from models.settings.config import Workload
 from models.params import Origin
+from models.settings.config import Workload
 
 WORKLOADS = {
     "tpcb": Workload(name="tpcb", script="tpcb", statements=7),

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from math import inf
 
-from models.settings.config import KIB, PAGE_BYTES
+from models.machine.accounts import PARTS
 from models.machine.context import Context
 from models.machine.engine import PAUSE, Signal, Steps
-from models.server.result import PARTS
+from models.settings.config import KIB, PAGE_BYTES
 from models.wal.log import Log
 
 #: The background zeroing is woken once for this much log, and offers its core after as much.

@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from heapq import heapreplace
 
-from models.settings.config import PAGE_BYTES
 from models.machine.context import Context
 from models.machine.engine import Steps
+from models.settings.config import PAGE_BYTES
 from models.wal.log import Log
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from models.settings.config import Config
 from models.machine.context import Context, Machine
 from models.machine.engine import Lock, Signal, Steps
+from models.settings.config import Config
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Segment files: what it costs each process to move on to the next one, or to a new page of it."""
 
-from models.machine.context import Context
 from models.devices import Pmem
+from models.machine.context import Context
 from models.machine.engine import Steps
 from models.wal.log import Log
 

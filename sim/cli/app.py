@@ -7,16 +7,8 @@ from typing import Annotated
 
 import typer
 
+from sim.cli import kv_bench, listing, predict, probe, replay, report, show, sweep, validate
 from sim.common.command import new_app
-from sim.cli import kv_bench
-from sim.cli import listing
-from sim.cli import predict
-from sim.cli import probe
-from sim.cli import replay
-from sim.cli import report
-from sim.cli import show
-from sim.cli import sweep
-from sim.cli import validate
 from sim.common.install import require_models, version
 
 app = new_app("Simulate write-ahead log designs on persistent memory and block devices.")

@@ -34,13 +34,8 @@ Settings = Annotated[
         help="Set or sweep a setting, such as wal.commit_delay=0,100us. `show` prints them all.",
     ),
 ]
-Seed = Annotated[int | None, Option(metavar="S", help="Seed of all randomness. Default: 0.")]
 Replications = Annotated[
     int | None, Option(metavar="N", help="Independent runs of each point. Default: 4.")
-]
-Jobs = Annotated[int | None, Option(metavar="N", help="Processes. Default: one for each core.")]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, not on this machine.")
 ]
 Out = Annotated[
     Path | None, Option(metavar="FILE", help="Write the results as .csv, .json or .parquet.")

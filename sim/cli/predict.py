@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sim.cli import options
+from sim.common import flags
 
 
 def main(
@@ -16,7 +16,7 @@ def main(
     save: Annotated[
         Path | None, Option(metavar="CONFIG.toml", help="Write the fit as a config for `sweep`.")
     ] = None,
-    jobs: options.Jobs = None,
+    jobs: flags.Jobs = None,
 ) -> None:
     """Fit the host to your pgbench runs, and predict others.
 

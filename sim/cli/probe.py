@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from sim.cli import options
+from sim.common import flags
 
 
 def main(
@@ -27,7 +28,7 @@ def main(
         list[str] | None, Option(metavar="1,4", help="Thread counts. Default: 1,4,16.")
     ] = None,
     settings: options.Settings = None,
-    seed: options.Seed = None,
+    seed: flags.Seed = None,
     out: options.Out = None,
 ) -> None:
     """Simulate a microbenchmark of a device.
@@ -36,9 +37,9 @@ def main(
     the time of one write as a thread sees it; gib_s is the total over all threads.
     """
     from sim.common import output
+    from sim.common.terminal import note
     from sim.config import plan
     from sim.studies import probe as probing
-    from sim.common.command import note
 
     flags = {"device": device, "op": op, "size": size, "threads": threads}
     axes = {axis: options.joined(values, f"--{axis}") for axis, values in flags.items()}

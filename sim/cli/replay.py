@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from sim.cli import options
+from sim.common import flags
 
 
 def main(
@@ -15,10 +16,10 @@ def main(
     device: options.Devices = None,
     workload: options.Workloads = None,
     settings: options.Settings = None,
-    seed: options.Seed = None,
+    seed: flags.Seed = None,
     replications: options.Replications = None,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    jobs: flags.Jobs = None,
+    scheduler: flags.Scheduler = None,
     out: options.Out = None,
     report: options.Report = None,
     sensitivity: options.Sensitivity = True,
@@ -32,11 +33,11 @@ def main(
       replay --device nvme,ebs-gp3 --set wal.full_page_writes=on,off
       replay --workload waldump.txt --set replay.in_flight=1,4,16 --report report.html
     """
-    from sim.config import plan
     from sim.cli.run_study import run_and_answer
+    from sim.config import plan
+    from sim.running.runner import open_runner
     from sim.studies.replay import run as experiment
     from sim.studies.replay.verdict import ranking_table
-    from sim.running.runner import open_runner
 
     flags = {"prefetch": prefetch, "device": device, "workload": workload}
     axes = {axis: options.joined(values, f"--{axis}") for axis, values in flags.items()}

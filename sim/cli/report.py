@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sim.common.command import note
 from sim.cli import options
+from sim.common import flags
+from sim.common.terminal import note
 
 
 def main(
@@ -21,15 +22,15 @@ def main(
         Option(metavar="N", help="The client count of the verdict. Default: that of the peak."),
     ] = None,
     sensitivity: options.Sensitivity = True,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    jobs: flags.Jobs = None,
+    scheduler: flags.Scheduler = None,
     resume: options.Resume = True,
 ) -> None:
     """Turn a sweep's results into one self-contained HTML file."""
-    from sim.studies.sweep.report import write_report
     from sim.reporting.results import read_results
-    from sim.studies.sweep.verdict import summary
     from sim.running.runner import open_runner
+    from sim.studies.sweep.report import write_report
+    from sim.studies.sweep.verdict import summary
 
     frame = read_results(results)
     out = out or results.with_suffix(".html")

@@ -8,9 +8,8 @@ from typing import Protocol
 import pandas as pd
 from typer import Exit
 
-from sim.studies.sweep.table import wrapped
-from sim.common.command import note
 from sim.common.errors import EXIT_FAILED
+from sim.common.terminal import note, wrapped
 from sim.config.plan import Plan
 from sim.config.points import Point, traces_of
 from sim.running.runner import Runner

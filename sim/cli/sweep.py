@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from sim.cli import options
+from sim.common import flags
 
 
 def main(
@@ -19,10 +20,10 @@ def main(
         list[str] | None, Option(metavar="1,8,32", help="Client counts. Default: 1,4,16,32,64.")
     ] = None,
     settings: options.Settings = None,
-    seed: options.Seed = None,
+    seed: flags.Seed = None,
     replications: options.Replications = None,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    jobs: flags.Jobs = None,
+    scheduler: flags.Scheduler = None,
     out: options.Out = None,
     report: options.Report = None,
     sensitivity: options.Sensitivity = True,
@@ -35,11 +36,11 @@ def main(
     What would PMEM, CXL or AIO buy on your own disk and workload?
       sweep --device fsync.txt,optane-100,cxl --workload waldump.txt --report report.html
     """
-    from sim.running import study as experiment
-    from sim.config import plan
-    from sim.studies.sweep.table import ranking_table
     from sim.cli.run_study import run_and_answer
+    from sim.config import plan
+    from sim.running import study as experiment
     from sim.running.runner import open_runner
+    from sim.studies.sweep.table import ranking_table
 
     flags = {"design": design, "device": device, "workload": workload, "clients": clients}
     axes = {axis: options.joined(values, f"--{axis}") for axis, values in flags.items()}

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sim.cli import options
+from sim.common import flags
 
 
 def main(
@@ -16,14 +17,14 @@ def main(
         bool, Option("--points", help="Print every device point, not only each profile's errors.")
     ] = False,
     out: options.Out = None,
-    jobs: options.Jobs = None,
+    jobs: flags.Jobs = None,
 ) -> None:
     """Print simulated beside measured, for devices, PostgreSQL and published results.
 
     Each figure is fitted, predicted or not reproduced. A miss is a finding, so the exit code is 0.
     """
     from sim.common import output
-    from sim.common.command import note
+    from sim.common.terminal import note
     from sim.validation.sections import run_sections, section_text, tally, to_frame
 
     if out is not None:

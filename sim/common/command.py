@@ -6,8 +6,15 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
-from sim.common.errors import EXIT_BAD_INPUT, EXIT_BROKEN_PIPE, EXIT_INTERRUPTED, InputError, InstallError
+from sim.common.errors import (
+    EXIT_BAD_INPUT,
+    EXIT_BROKEN_PIPE,
+    EXIT_INTERRUPTED,
+    InputError,
+    InstallError,
+)
 from sim.common.install import INSTALL_CURE
+from sim.common.terminal import note
 
 if TYPE_CHECKING:
     import typer
@@ -28,11 +35,6 @@ def new_app(summary: str) -> "typer.Typer":
     # Without a callback, Typer turns an app with one command into that command.
     app.callback()(lambda: None)
     return app
-
-
-def note(text: str) -> None:
-    """Tell the user something that is not a result."""
-    print(text, file=sys.stderr, flush=True)
 
 
 def run(module: str, program: str, arguments: list[str] | None = None) -> NoReturn:

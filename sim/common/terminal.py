@@ -1,13 +1,41 @@
-"""Progress on stderr: a bar on a terminal, and a line now and then in a log."""
+"""Text for the terminal: notes and progress on stderr, columns and wrapped lines."""
 
 import sys
+import textwrap
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 
-from sim.common.command import note
-
 _LINE_INTERVAL_S = 5
+_WIDTH = 100
+
+
+def note(text: str) -> None:
+    """Tell the user something that is not a result."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def aligned(rows: Sequence[Sequence[str]], numeric: Container[int]) -> list[str]:
+    """Lines with the cells in columns; those at the indexes in `numeric` to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(widths[i]) if i in numeric else cell.ljust(widths[i])
+            for i, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def wrapped(text: str, bullet: str = "") -> str:
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
 
 
 @contextmanager

@@ -12,10 +12,10 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from models.designs import DESIGNS, load_design
+from sim.common.digest import digest
 from sim.common.errors import InputError
 from sim.config.plan import Choice
 from sim.config.sources import missing, path_of
-from sim.running.cache import digest
 
 #: The user's modules that designs import, as this process first saw them.
 _IMPORTED: dict[Path, str] = {}

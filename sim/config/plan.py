@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from sim.common.errors import InputError
-from sim.config.settings import without_unit
 from sim.common.units import parse_count, split_list
+from sim.config.settings import without_unit
 
 File = str | os.PathLike[str]
 

@@ -7,19 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from models.settings.config import Config
 from models.designs import DESIGNS
+from models.machine.accounts import PARTS
 from models.params import ConfigError
-from models.server.result import PARTS, Replication, pool
+from models.server.result import Replication, pool
+from models.settings.config import Config
 from models.simulate import simulate
-from sim.config.design_files import DesignSource, file_digest, find_design
+from sim.common.digest import SOURCE_DIGEST
 from sim.common.errors import InputError
+from sim.common.units import parse_count
+from sim.config.design_files import DesignSource, file_digest, find_design
 from sim.config.grid import Part, Setup, expand
 from sim.config.plan import Choice, Plan
-from sim.running.runner import Outcome, ci95
 from sim.config.sources import distinct_labels, load_parts
-from sim.running.cache import SOURCE_DIGEST
-from sim.common.units import parse_count
+from sim.running.runner import Outcome, ci95
 
 AXES = ("design", "device", "workload", "clients")
 DEFAULTS = {

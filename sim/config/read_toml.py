@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sim.common.errors import InputError, unknown
-from sim.inputs import recognise
 from sim.common.text import read_text
-from sim.config.plan import Choice, Claim, Given, Plan, choices, distinct, given, items, parse_seed
 from sim.common.units import parse_count
+from sim.config.plan import Choice, Claim, Given, Plan, choices, distinct, given, items, parse_seed
+from sim.inputs import recognise
 
 #: Raise it only when an old release would misread a new file.
 CONFIG_FORMAT = 1

@@ -10,11 +10,11 @@ from models.designs import DESIGNS, load_design
 from models.devices import PROFILE_NAMES
 from models.settings.workloads import WORKLOADS
 from sim import inputs
-from sim.config.read_toml import SHIPPED_CONFIGS, read_plan, read_toml
 from sim.common.errors import InputError
 from sim.config.grid import Part, expand
 from sim.config.plan import Choice, File, Plan, from_arguments
 from sim.config.points import AXES, DEFAULTS, PLAIN_SECTIONS, SECTIONS, make_points
+from sim.config.read_toml import SHIPPED_CONFIGS, read_plan, read_toml
 from sim.config.settings import Value
 from sim.config.sources import load_parts, missing
 from sim.config.write_toml import document

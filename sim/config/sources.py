@@ -6,15 +6,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from models.settings import workloads
-from models.settings.config import Workload
 from models.devices import PROFILE_NAMES, BlockProfile, PmemProfile, Profile, load_profile
 from models.params import Origin, key_of
+from models.settings import workloads
+from models.settings.config import Workload
 from sim import inputs
-from sim.config.read_toml import read_definition
 from sim.common.errors import InputError, unknown
 from sim.config.grid import Part, expand
 from sim.config.plan import Choice
+from sim.config.read_toml import read_definition
 
 #: What `kind = "..."` starts from.
 BLANK_DEVICES: dict[str, Profile] = {"pmem": PmemProfile(), "block": BlockProfile()}

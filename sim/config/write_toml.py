@@ -4,8 +4,8 @@ import json
 import textwrap
 from collections.abc import Iterable, Mapping
 
-from sim.config.read_toml import CONFIG_FORMAT
 from sim.config.grid import Part
+from sim.config.read_toml import CONFIG_FORMAT
 from sim.config.settings import Value, declared
 from sim.config.sources import BLANK_WORKLOAD
 

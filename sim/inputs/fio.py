@@ -6,6 +6,8 @@ from pathlib import Path
 
 from models.devices import BlockProfile
 from models.params import Origin, key_of
+from sim.common.errors import InputError
+from sim.common.units import format_size
 from sim.devicefit.block import (
     HALF_TURN_NS,
     MAX_LATENCY_NS,
@@ -15,10 +17,8 @@ from sim.devicefit.block import (
     with_unmeasured_queue,
     with_values,
 )
-from sim.common.errors import InputError
 from sim.inputs.fio_jobs import Job, read_jobs
 from sim.inputs.fsync import SLOWEST_BYTES_PER_S
-from sim.common.units import format_size
 
 MAX_MEASUREMENTS = 500
 _RECIPE = "fio --name=wal --rw=write --bs=8k --size=64m --fdatasync=1 --output-format=json"

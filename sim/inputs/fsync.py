@@ -10,6 +10,9 @@ from pathlib import Path
 
 from models.devices import BlockProfile
 from models.params import Origin
+from sim.common.errors import InputError, unknown
+from sim.common.text import line_error, quote, read_text
+from sim.common.units import format_time
 from sim.devicefit.block import (
     MAX_LATENCY_NS,
     Measurement,
@@ -17,10 +20,7 @@ from sim.devicefit.block import (
     with_unmeasured_queue,
     with_values,
 )
-from sim.common.errors import InputError, unknown
 from sim.inputs.numbers import plain_number
-from sim.common.text import line_error, quote, read_text
-from sim.common.units import format_time
 
 #: In the order in which they are printed.
 METHODS = ("open_datasync", "fdatasync", "fsync", "fsync_writethrough", "open_sync")

@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sim.reporting.results import SETTINGS, value_text
 from sim.common.errors import InputError
+from sim.reporting.results import SETTINGS, value_text
 
 MAX_PANELS = 16
 _WIDTH_INCHES = 9.0

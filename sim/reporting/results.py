@@ -15,9 +15,9 @@ import pandas as pd
 from models.devices import BlockProfile, PmemProfile
 from models.settings.workloads import WORKLOADS
 from sim.common.errors import InputError
-from sim.common.text import read_text
 from sim.common.install import require_extra
 from sim.common.output import RESULTS_FORMAT, from_cell
+from sim.common.text import read_text
 from sim.config.points import AXES, MEASURES, PLAIN_SECTIONS
 from sim.config.settings import Declared, declared
 

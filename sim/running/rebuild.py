@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from models.settings.config import Config, Workload
 from models.designs import DESIGNS
+from models.settings.config import Config, Workload
 from sim import inputs
-from sim.reporting.results import Row, stored
-from sim.config.design_files import DesignSource, file_digest, find_design
+from sim.common.digest import SOURCE_DIGEST
 from sim.common.errors import InputError
 from sim.common.install import version
+from sim.config.design_files import DesignSource, file_digest, find_design
 from sim.config.plan import Choice
 from sim.config.points import PLAIN_SECTIONS, Job
 from sim.config.settings import apply, declared
 from sim.config.sources import BLANK_DEVICES
-from sim.running.cache import SOURCE_DIGEST
+from sim.reporting.results import Row, stored
 
 
 class Rebuilder:

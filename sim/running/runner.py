@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from models.params import ConfigError
-from sim.common.command import note
-from sim.common.terminal import progress
-from sim.running.cache import Store, code_digest, digest
+from sim.common.digest import code_digest, digest
+from sim.common.terminal import note, progress
 from sim.common.workers import WorkerDied, Workers, open_workers
+from sim.running.cache import Store
 
 #: `compute(config, seed)`: importable by name, and a function of its arguments alone. It returns
 #: anything that JSON can hold.

@@ -8,19 +8,28 @@ from typing import Any
 
 import pandas as pd
 
-from models.settings.config import Config, Workload
 from models.params import ConfigError
-from models.simulate import settings_used
+from models.settings.config import Config, Workload
 from models.settings.workloads import WORKLOADS
+from models.simulate import settings_used
 from sim.common import output
-from sim.common.command import note
-from sim.config.read_toml import SHIPPED_CONFIGS, read_plan
-from sim.config.grid import Part
 from sim.common.install import version
+from sim.common.terminal import note
+from sim.config.grid import Part
 from sim.config.plan import File, Plan, from_arguments
-from sim.config.points import AXES, MEASURES, SECTIONS, Point, make_points, measures, provenance, replicate
-from sim.running.runner import Runner, open_runner
+from sim.config.points import (
+    AXES,
+    MEASURES,
+    SECTIONS,
+    Point,
+    make_points,
+    measures,
+    provenance,
+    replicate,
+)
+from sim.config.read_toml import SHIPPED_CONFIGS, read_plan
 from sim.config.settings import declared
+from sim.running.runner import Runner, open_runner
 from sim.running.timeline import check_timeline, write_timeline
 
 DEFAULT_SEED = 0

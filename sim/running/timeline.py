@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from models.settings.config import Config
 from models.machine.engine import SpanHook
+from models.settings.config import Config
 from models.simulate import simulate
 from sim.common import output
 from sim.common.errors import InputError

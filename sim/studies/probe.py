@@ -7,14 +7,12 @@ from typing import Any
 from models.devices import PmemProfile, Profile
 from models.devices.probe import FILE_OPS, PMEM_OPS, ops_of, probe_ns_per_op
 from models.devices.profile import GIB
-from sim.studies.sweep.table import aligned
-from sim.common.command import note
 from sim.common.errors import InputError, unknown
+from sim.common.terminal import aligned, note, progress
+from sim.common.units import parse_count, parse_size_bytes
 from sim.config.grid import Setup, expand
 from sim.config.plan import Choice, Plan, check_size
-from sim.common.terminal import progress
 from sim.config.sources import load_parts
-from sim.common.units import parse_count, parse_size_bytes
 
 MAX_THREADS = 1024
 MAX_SIZE_BYTES = GIB

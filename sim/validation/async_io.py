@@ -7,11 +7,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from models.settings.config import Aio, Config, Run
 from models.devices import BlockProfile, load_profile
+from models.settings.config import Aio, Config, Run
 from models.settings.workloads import WORKLOADS
-from sim.validation.findings import Finding, crossing, holds, measure
 from sim.common.workers import Workers
+from sim.validation.findings import Finding, crossing, holds, measure
 
 _CLIENTS = (8, 32)
 #: The most that counts as "a little", and the least that counts as "about 4x".

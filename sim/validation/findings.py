@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from statistics import mean
 from typing import Literal
 
-from models.settings.config import Config
 from models.server.result import Replication, pool
+from models.settings.config import Config
 from models.simulate import simulate
-from sim.running.runner import ci95
 from sim.common.workers import Workers
+from sim.running.runner import ci95
 
 Status = Literal["fitted", "predicted", "not reproduced"]
 _REPLICATIONS = 4

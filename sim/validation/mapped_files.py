@@ -6,12 +6,12 @@ Eight cores of a Xeon E5-2667 v4, an NVDIMM with ext4-DAX on Linux 4.12, and 32 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from models.settings.config import Config, Host, Run
 from models.devices import load_profile
+from models.settings.config import Config, Host, Run
 from models.settings.workloads import WORKLOADS
 from sim.common.units import format_time
-from sim.validation.findings import Finding, crossing, holds, measure
 from sim.common.workers import Workers
+from sim.validation.findings import Finding, crossing, holds, measure
 
 #: The workload, and the tps of `stock` and of `mapped-files`.
 _PUBLISHED = {"A1": ("tpcb", 43_179, 45_254), "A2": ("insert-1k", 67_780, 131_962)}

@@ -6,12 +6,12 @@ from pathlib import Path
 from statistics import mean
 
 from models.settings.workloads import WORKLOADS
-from sim.studies.predict import fit as prediction
-from sim.devicefit.points import device_points, summarise
-from sim.studies.predict.runs_file import Run, read_runs
 from sim.common.units import format_size, format_time
-from sim.validation.findings import Finding, holds
 from sim.common.workers import Workers
+from sim.devicefit.points import device_points, summarise
+from sim.studies.predict import fit as prediction
+from sim.studies.predict.runs_file import Run, read_runs
+from sim.validation.findings import Finding, holds
 
 #: The model was built with the first set in view. The second was measured afterwards.
 POSTGRES_RUNS = {

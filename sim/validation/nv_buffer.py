@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from models.settings.config import Config, Run
 from models.devices import load_profile
 from models.params import key_of
+from models.settings.config import Config, Run
 from models.settings.workloads import WORKLOADS
 from sim.common.units import format_time
-from sim.validation.findings import Finding, Point, crossing, holds, measure
 from sim.common.workers import Workers
+from sim.validation.findings import Finding, Point, crossing, holds, measure
 
 _CLIENTS = (18, 36)
 _SSD = "stock on the SSD"

@@ -14,15 +14,15 @@ from statistics import mean
 
 import numpy as np
 
-from models.settings.config import GIB, PAGE_BYTES, Config, Host, Run, Wal, Workload
 from models.devices import BlockProfile, load_profile
 from models.replay.records import data_blocks
 from models.replay.recovery import recover
+from models.settings.config import GIB, PAGE_BYTES, Config, Host, Run, Wal, Workload
 from models.settings.replay import Replay, Standby
 from models.settings.workloads import WORKLOADS
+from sim.common.workers import Workers
 from sim.devicefit.block import Measurement, fit_block
 from sim.validation.findings import Finding, Status, crossing, holds, measure
-from sim.common.workers import Workers
 
 Row = dict[str, float]
 

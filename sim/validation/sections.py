@@ -8,8 +8,9 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from sim.studies.sweep.table import aligned
 from sim.common.errors import unknown
+from sim.common.terminal import aligned
+from sim.common.workers import Workers, open_workers
 from sim.config.plan import items
 from sim.validation.async_io import async_io
 from sim.validation.findings import Finding
@@ -17,7 +18,6 @@ from sim.validation.mapped_files import mapped_files
 from sim.validation.measured import devices, postgres
 from sim.validation.nv_buffer import nv_buffer
 from sim.validation.replay import prefetch_in_replay
-from sim.common.workers import Workers, open_workers
 
 #: A section's title is its function's docstring.
 SECTIONS: dict[str, Callable[[Workers], Iterable[Finding]]] = {

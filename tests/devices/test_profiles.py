@@ -6,11 +6,11 @@ import pytest
 from models.devices import PROFILE_NAMES, load_profile
 from models.devices.catalog import PROFILE_DIR
 from models.params import Origin
+from sim.common.errors import InputError
+from sim.config.sources import load_device
 from sim.devicefit.figures import figures
 from sim.devicefit.points import device_points, summarise
 from sim.devicefit.refit import refit
-from sim.common.errors import InputError
-from sim.config.sources import load_device
 
 GOLDEN = Path(__file__).parent.parent / "data/inputs/profile-format-1.toml"
 #: Choices of the experiment, which have no origin.

@@ -17,7 +17,11 @@ def cli(capsys):
 
     def call(*arguments):
         with pytest.raises(SystemExit) as ended:
-            run("crashsim._commands.app", "python -m crashsim", [str(argument) for argument in arguments])
+            run(
+                "crashsim._commands.app",
+                "python -m crashsim",
+                [str(argument) for argument in arguments],
+            )
         return Ended(ended.value.code, *capsys.readouterr())
 
     return call

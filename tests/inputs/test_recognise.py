@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from sim.common.errors import InputError
 from sim.common import text
+from sim.common.errors import InputError
 from sim.inputs import read_device, read_workload, recognise
 
 

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from models.settings.config import Config
 from models.devices import load_profile
 from models.params import key_of
+from models.settings.config import Config
 from models.settings.workloads import WORKLOADS
 
 

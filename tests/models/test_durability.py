@@ -4,9 +4,8 @@ from bisect import bisect_right
 
 import pytest
 
-from models.machine import context
-from models.machine import ledger
 from models.designs import DESIGNS
+from models.machine import context, ledger
 from models.simulate import simulate
 from models.wal.log import Log
 

@@ -4,10 +4,11 @@ import math
 
 import pytest
 
-from models.settings.config import Workload
 from models.designs import DESIGNS
 from models.devices import fixed_sync_profile
-from models.server.result import PARTS, pool
+from models.machine.accounts import PARTS
+from models.server.result import pool
+from models.settings.config import Workload
 from models.simulate import simulate
 
 NO_OVERHEADS = {

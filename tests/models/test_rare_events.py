@@ -4,9 +4,9 @@ import math
 
 import pytest
 
-from models.settings.config import GIB, MIB, PAGE_BYTES
 from models.params import ConfigError
 from models.server.result import pool
+from models.settings.config import GIB, MIB, PAGE_BYTES
 from models.simulate import simulate
 
 #: A segment then lasts about 930 transactions of insert-1k.

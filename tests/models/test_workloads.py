@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from models.settings.config import Workload
 from models.designs import DESIGNS
 from models.server.result import pool
-from models.simulate import _plan, settings_used, simulate
 from models.server.transactions import Source
+from models.settings.config import Workload
+from models.simulate import _plan, settings_used, simulate
 from sim.inputs import read_workload
 
 LISTINGS = sorted((Path(__file__).parents[1] / "data").rglob("waldump-*.txt"))

@@ -6,7 +6,6 @@ from random import Random
 
 import pytest
 
-from models.settings.config import MIB, PAGE_BYTES, Config, Host, Run, Wal, Workload
 from models.devices import BlockProfile, load_profile
 from models.replay.records import (
     endless_records,
@@ -14,10 +13,11 @@ from models.replay.records import (
     starts_between_checkpoints,
 )
 from models.replay.recovery import PARTS, recover
-from models.settings.replay import Replay
-from models.trace import COMMIT, HAS_IMAGE, WILL_INIT, Totals, Trace
 from models.server.transactions import Source
+from models.settings.config import MIB, PAGE_BYTES, Config, Host, Run, Wal, Workload
+from models.settings.replay import Replay
 from models.settings.workloads import WORKLOADS
+from models.trace import COMMIT, HAS_IMAGE, WILL_INIT, Totals, Trace
 from sim.inputs.waldump import read_waldump
 
 LISTING = Path(__file__).parents[1] / "data" / "inputs" / "waldump-pg15-tpcb.txt"

@@ -4,16 +4,17 @@ from typing import get_args
 
 import pytest
 
-from models.settings.config import MIB, Config, Host, Run, Workload
 from models.designs import DESIGNS
 from models.devices import PROFILE_NAMES, Block, Pmem, fixed_sync_profile, load_profile
+from models.machine.accounts import PARTS
 from models.machine.engine import DesignError
 from models.replay.redo import Redo
-from models.settings.replay import Replay, Standby, StandbyDevice
 from models.replay.standby import Replicated
-from models.server.result import PARTS, pool
-from models.simulate import settings_used, simulate
+from models.server.result import pool
+from models.settings.config import MIB, Config, Host, Run, Workload
+from models.settings.replay import Replay, Standby, StandbyDevice
 from models.settings.workloads import WORKLOADS
+from models.simulate import settings_used, simulate
 
 DELAY_NS = 50_000
 DURABLE = [name for name, design in DESIGNS.items() if design.durable]

@@ -1,6 +1,6 @@
 from models.settings.replay import Replay
-from sim.validation.replay import fit_costs, recoveries
 from sim.common.workers import open_workers
+from sim.validation.replay import fit_costs, recoveries
 
 
 def test_costs_fitted_without_prefetch_are_the_defaults_and_predict_the_runs_with_it():

@@ -111,7 +111,9 @@ def test_the_console_script_has_both_sets_of_commands_and_ignores_a_users_models
 def test_an_unbuilt_checkout_names_the_cure(python):
     assert os.environ["PYTHONPATH"] == str(ROOT)
     # -S leaves out site-packages, where the extension and the libraries are.
-    err = python("-S", "-c", "import sim.common.install; sim.common.install.require_rust_core()").err
+    err = python(
+        "-S", "-c", "import sim.common.install; sim.common.install.require_rust_core()"
+    ).err
     assert "Rust core is not built" in err
     code, _, err = python("-S", "-m", "sim", "list")
     assert code == 2

@@ -8,9 +8,9 @@ import pytest
 
 from models.devices import PROFILE_NAMES
 from sim import InputError
-from sim.running.study import load_plan
 from sim.config.plan import Plan, from_arguments
 from sim.config.points import make_points
+from sim.running.study import load_plan
 
 DATA = Path(__file__).parents[1] / "data"
 

@@ -7,11 +7,11 @@ import pytest
 
 import sim
 from sim.running.rebuild import Rebuilder
-from sim.studies.replay import sensitivity as doubts
+from sim.running.runner import open_runner
 from sim.studies.replay import run as experiment
+from sim.studies.replay import sensitivity as doubts
 from sim.studies.replay import verdict as words
 from sim.studies.replay.columns import MEASURES, OUTCOMES
-from sim.running.runner import open_runner
 
 TESTS = Path(__file__).parents[1]
 LISTING = TESTS / "data" / "inputs" / "waldump-pg15-tpcb.txt"

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from sim.running import runner
 from sim.config.plan import from_arguments
 from sim.config.points import make_points, replicate
+from sim.running import runner
 from sim.running.cache import Store, store_path
 
 SHORT = "--set run.transactions=40 --set run.warmup=4 --replications 2"

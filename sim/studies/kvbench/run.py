@@ -7,13 +7,12 @@ from dataclasses import replace
 
 import rust_core
 from models.devices import Profile
-from sim.common.command import note
 from sim.common.errors import EXIT_FAILED, InputError
-from sim.studies.kvbench import estimate
-from sim.studies.kvbench import table
+from sim.common.terminal import note
+from sim.common.units import format_size
+from sim.studies.kvbench import estimate, table
 from sim.studies.kvbench.measure import Measured, measure
 from sim.studies.kvbench.settings import DELETES, ENGINE, MIXED, Settings
-from sim.common.units import format_size
 
 _DURABILITY = {
     "map-sync": "cache flushes on persistent memory",

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
-from models.settings.config import Config, Host, Run, Wal, Workload
 from models.devices import fixed_sync_profile
 from models.server.result import pool
+from models.settings.config import Config, Host, Run, Wal, Workload
 from models.simulate import simulate
-from sim.studies.predict.runs_file import Run as Measured
 from sim.common.workers import Workers
+from sim.studies.predict.runs_file import Run as Measured
 
 Vector = NDArray[np.float64]
 

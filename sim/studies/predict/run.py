@@ -11,24 +11,22 @@ from statistics import mean
 
 import pandas as pd
 
-from models.settings.config import MAX_CLIENTS, Host, Wal
 from models.params import ConfigError, Origin, key_of
+from models.settings.config import MAX_CLIENTS, Host, Wal
 from models.settings.workloads import WORKLOADS
 from sim.common import output
-from sim.studies.predict import fit as prediction
-from sim.studies.sweep.table import aligned
-from sim.common.command import note
 from sim.common.errors import InputError
-from sim.config.grid import Part, expand
-from sim.studies.predict.runs_file import Run, RunsFile, read_runs
+from sim.common.terminal import aligned, note, progress
 from sim.common.text import line_error
+from sim.common.units import format_time
+from sim.common.workers import open_workers
+from sim.config.grid import Part, expand
 from sim.config.plan import Choice
-from sim.common.terminal import progress
 from sim.config.settings import declared
 from sim.config.sources import load_parts
 from sim.config.write_toml import document
-from sim.common.units import format_time
-from sim.common.workers import open_workers
+from sim.studies.predict import fit as prediction
+from sim.studies.predict.runs_file import Run, RunsFile, read_runs
 
 MAX_PREDICTIONS = 2000
 MAX_WORKLOADS = 20

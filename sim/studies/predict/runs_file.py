@@ -10,8 +10,8 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from sim.common.errors import InputError
-from sim.inputs.numbers import AmbiguousNumber, decimal_mark, plain_number
 from sim.common.text import line_error, quote, read_text
+from sim.inputs.numbers import AmbiguousNumber, decimal_mark, plain_number
 
 MAX_RUNS = 100_000
 

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from models.replay.recovery import PARTS
-from sim.reporting.results import check_format, numbers_in, swept_keys
 from sim.common.errors import InputError
+from sim.reporting.results import check_format, numbers_in, swept_keys
 
 AXES = ("prefetch", "device", "workload")
 #: What can become of a block reference. They add up to `references`.

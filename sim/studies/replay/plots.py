@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from sim.common.errors import InputError
 from sim.reporting import charts
 from sim.reporting.results import scenarios, swept_keys
-from sim.common.errors import InputError
 from sim.studies.replay.columns import finished
 from sim.studies.replay.verdict import PART_NAMES, seconds
 

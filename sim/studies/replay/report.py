@@ -7,18 +7,18 @@ from functools import partial
 import pandas as pd
 
 from sim.common import output
-from sim.reporting.html import Html, box, folded, page, table, tag
-from sim.studies.sweep.report import byline, chart_or_note, inputs_and_limits
-from sim.running.rebuild import Rebuilder
-from sim.reporting.results import SETTINGS, swept_keys, value_text
-from sim.studies.sweep.verdict import listed, times
-from sim.common.command import note
 from sim.common.errors import InputError
-from sim.studies.replay import sensitivity as doubts
+from sim.common.terminal import note
+from sim.reporting.html import Html, box, folded, page, table, tag
+from sim.reporting.results import SETTINGS, swept_keys, value_text
+from sim.running.rebuild import Rebuilder
+from sim.running.runner import Runner
 from sim.studies.replay import plots
+from sim.studies.replay import sensitivity as doubts
 from sim.studies.replay import verdict as words
 from sim.studies.replay.columns import AXES, checked, finished
-from sim.running.runner import Runner
+from sim.studies.sweep.report import byline, chart_or_note, inputs_and_limits
+from sim.studies.sweep.verdict import listed, times
 
 #: Scenarios beyond these get no charts of their own.
 _MAX_DETAILED = 12

@@ -9,16 +9,16 @@ import pandas as pd
 
 from models.replay.records import starts_between_checkpoints
 from models.replay.recovery import recover
-from sim.running import study as experiment
 from sim.common import output
-from sim.common.command import note
 from sim.common.errors import InputError
 from sim.common.install import version
+from sim.common.terminal import note
 from sim.config.plan import Choice, File, Given, Plan, from_arguments
 from sim.config.points import Job, Point, provenance
-from sim.studies.replay.columns import AXES, MEASURES, affects_replay
+from sim.running import study as experiment
 from sim.running.runner import Outcome, Runner, ci95, open_runner
 from sim.running.timeline import write_timeline
+from sim.studies.replay.columns import AXES, MEASURES, affects_replay
 
 _PREFETCH = "replay.prefetch"
 _DEFAULTS = Plan(

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from models.settings.config import PAGE_BYTES
 from models.replay.recovery import PARTS
-from sim.running.rebuild import Rebuilder
-from sim.reporting.results import SETTINGS, Row, stored
+from models.settings.config import PAGE_BYTES
 from sim.common.errors import InputError
 from sim.config.points import Job
+from sim.config.settings import declared
+from sim.reporting.results import SETTINGS, Row, stored
+from sim.running.rebuild import Rebuilder
+from sim.running.runner import Runner
 from sim.studies.replay.run import replicate
 from sim.studies.replay.verdict import Ranking
-from sim.running.runner import Runner
-from sim.config.settings import declared
 
 #: Each trial replays at most this much, once.
 SHORT_RECORDS = 20_000

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from models.replay.recovery import PARTS
+from sim.common.terminal import aligned, wrapped
 from sim.reporting.results import Row, scenarios
-from sim.studies.sweep.table import aligned, wrapped
-from sim.studies.sweep.verdict import times
 from sim.studies.replay.columns import finished
+from sim.studies.sweep.verdict import times
 
 PART_NAMES = {
     "apply": "applying records",

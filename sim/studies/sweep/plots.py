@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from models.server.result import PARTS
-from sim.reporting import charts
-from sim.studies.sweep.ranking import LOGGING_PARTS, PART_NAMES, Entry, headline, rankings
-from sim.reporting.results import finished, scenarios, swept_keys
-from sim.studies.sweep.verdict import heading, number, times
+from models.machine.accounts import PARTS
 from sim.common.errors import InputError
+from sim.reporting import charts
+from sim.reporting.results import finished, scenarios, swept_keys
+from sim.studies.sweep.ranking import LOGGING_PARTS, PART_NAMES, Entry, headline, rankings
+from sim.studies.sweep.verdict import heading, number, times
 
 #: Greys outside the log, blues for inserting and reds for committing: none is a design's colour.
 _PART_COLOURS = {

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from models.server.result import PARTS
-from sim.reporting.results import Row, finished, scenarios, stored, swept_keys
+from models.machine.accounts import PARTS
 from sim.common.errors import InputError
+from sim.reporting.results import Row, finished, scenarios, stored, swept_keys
 
 PART_NAMES = {
     "cpu": "CPU",

@@ -12,13 +12,10 @@ from matplotlib.figure import Figure
 from models.machine.engine import DesignError
 from models.params import ConfigError
 from sim.common import output
-from sim.studies.sweep import plots
-from sim.studies.sweep import sensitivity_text as doubts
-from sim.studies.sweep import verdict as words
-from sim.studies.sweep.sensitivity import RESOLUTION, Assumption, vary
+from sim.common.errors import InputError
+from sim.common.terminal import note
+from sim.config.points import AXES
 from sim.reporting.html import Html, box, chart, folded, page, table, tag
-from sim.studies.sweep.ranking import SMALL_GAP, Ranking, headline, rankings
-from sim.running.rebuild import Rebuilder
 from sim.reporting.results import (
     SETTINGS,
     checked,
@@ -30,11 +27,14 @@ from sim.reporting.results import (
     swept_keys,
     value_text,
 )
-from sim.studies.sweep.table import HEADER, LEGEND, NUMERIC_COLUMNS, ranking_rows
-from sim.common.command import note
-from sim.common.errors import InputError
-from sim.config.points import AXES
+from sim.running.rebuild import Rebuilder
 from sim.running.runner import Runner, open_runner
+from sim.studies.sweep import plots
+from sim.studies.sweep import sensitivity_text as doubts
+from sim.studies.sweep import verdict as words
+from sim.studies.sweep.ranking import SMALL_GAP, Ranking, headline, rankings
+from sim.studies.sweep.sensitivity import RESOLUTION, Assumption, vary
+from sim.studies.sweep.table import HEADER, LEGEND, NUMERIC_COLUMNS, ranking_rows
 
 #: Scenarios beyond these get a line in the overview, and no charts.
 _MAX_DETAILED = 12

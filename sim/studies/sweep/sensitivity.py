@@ -13,16 +13,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from models.settings.config import PAGE_BYTES
 from models.params import ConfigError
+from models.settings.config import PAGE_BYTES
 from models.simulate import settings_used
-from sim.studies.sweep.ranking import Entry, Ranking, Score, backlog_grows, score
-from sim.running.rebuild import Rebuilder
-from sim.reporting.results import SETTINGS, stored
 from sim.common.errors import InputError
 from sim.config.points import Job, measures, replicate
-from sim.running.runner import Runner
 from sim.config.settings import declared
+from sim.reporting.results import SETTINGS, stored
+from sim.running.rebuild import Rebuilder
+from sim.running.runner import Runner
+from sim.studies.sweep.ranking import Entry, Ranking, Score, backlog_grows, score
 
 #: A screening run is this share of a replication.
 _SCREEN_SHARE = 1 / 10

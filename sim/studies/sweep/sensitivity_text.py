@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from sim.studies.sweep.sensitivity import RESOLUTION, Assumption, Flip, vary
-from sim.studies.sweep.ranking import Ranking, headline, rankings
-from sim.running.rebuild import Rebuilder
 from sim.reporting.results import finished, scenarios, value_text
-from sim.studies.sweep.verdict import listed, times
+from sim.running.rebuild import Rebuilder
 from sim.running.runner import open_runner
+from sim.studies.sweep.ranking import Ranking, headline, rankings
+from sim.studies.sweep.sensitivity import RESOLUTION, Assumption, Flip, vary
+from sim.studies.sweep.verdict import listed, times
 
 _COLUMNS = (
     *("scenario", "clients", "setting", "device", "value", "low", "high"),

@@ -1,12 +1,10 @@
 """Rankings as tables, for the terminal and the report."""
 
-import textwrap
-from collections.abc import Container, Sequence
-
 import pandas as pd
 
-from sim.studies.sweep.ranking import Entry, Ranking, headline, rankings
+from sim.common.terminal import aligned, wrapped
 from sim.reporting.results import finished, scenarios
+from sim.studies.sweep.ranking import Entry, Ranking, headline, rankings
 from sim.studies.sweep.verdict import heading, interval, number, premises, times, verdict
 
 HEADER = ("rank", "design", "device", "tps", "speedup", "mean us", "p99 us", "bottleneck")
@@ -15,7 +13,6 @@ LEGEND = (
     "Simulated; \N{PLUS-MINUS SIGN} is a 95% interval. A rank with = is too close to call against "
     "the row above. A ceiling is not durable."
 )
-_WIDTH = 100
 
 
 def ranking_rows(ranking: Ranking) -> list[list[str]]:
@@ -53,26 +50,3 @@ def ranking_table(results: pd.DataFrame) -> str:
         points = [wrapped(text, "- ") for text in (*verdict(chosen, each), premises(chosen))]
         blocks.append("\n".join([f"Verdict for {heading(chosen)}", *points]))
     return "\n\n".join([*blocks, wrapped(LEGEND)])
-
-
-def aligned(rows: Sequence[Sequence[str]], numeric: Container[int]) -> list[str]:
-    """Lines with the cells in columns; those at the indexes in `numeric` to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(widths[i]) if i in numeric else cell.ljust(widths[i])
-            for i, cell in enumerate(row)
-        ).rstrip()
-        for row in rows
-    ]
-
-
-def wrapped(text: str, bullet: str = "") -> str:
-    return textwrap.fill(
-        text,
-        _WIDTH,
-        initial_indent=bullet,
-        subsequent_indent=" " * len(bullet),
-        break_on_hyphens=False,
-        break_long_words=False,
-    )

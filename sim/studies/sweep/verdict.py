@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
-from sim.studies.sweep.ranking import LOGGING_PARTS, SMALL_GAP, Entry, Ranking, headline, rankings
 from sim.reporting.results import finished, is_replay, scenarios, stored
+from sim.studies.sweep.ranking import LOGGING_PARTS, SMALL_GAP, Entry, Ranking, headline, rankings
 
 CXL_CAVEAT = (
     "On cxl, durability is assumed: the device is modelled as if a flushed line survived a power "
