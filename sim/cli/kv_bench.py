@@ -62,8 +62,8 @@ def main(
     from sim.common.install import require_rust_core
 
     require_rust_core()
-    from sim.studies.kvbench import run as runner
     from sim.studies.kvbench import settings
+    from sim.studies.kvbench.run import run
 
     asked = settings.Settings(
         engine=engine,
@@ -83,4 +83,4 @@ def main(
         msync=settings.switch(msync, "--msync"),
         device=device,
     )
-    runner.run(asked)
+    run(asked)

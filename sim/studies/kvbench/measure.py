@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-import rust_core
+from rust_core import Kv, _kv_bench
 from sim.studies.kvbench.settings import Settings
 
 
@@ -32,9 +32,9 @@ class Measured:
         return self.latencies_ns[-1][0]
 
 
-def measure(kv: rust_core.Kv, name: str, settings: Settings) -> Measured:
+def measure(kv: Kv, name: str, settings: Settings) -> Measured:
     """Run one benchmark."""
     before = kv.stats()
-    totals = rust_core._kv_bench(kv, name, settings)
+    totals = _kv_bench(kv, name, settings)
     counts = {key: count - before[key] for key, count in kv.stats().items()}
     return Measured(name=name, counts=counts, **totals)
