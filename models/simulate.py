@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
 from models.designs import DESIGNS, Design, describe_failure, load_design
 from models.designs.user import Checked
 from models.devices import PmemProfile
 from models.machine.context import Context, Machine
-from models.machine.engine import DesignError, SpanHook
+from models.machine.engine import DesignError, Scheduler, SpanHook
 from models.params import ConfigError, key_of
 from models.replay.standby import Replicated
 from models.server.clients import Clients
@@ -20,7 +19,8 @@ from models.wal.log import Horizon, Log
 
 #: A run that meets an event this often pays each one; a shorter run pays their average.
 _OFTEN = 8
-#: Averaging cannot err by more than the share of the run that it covers. Past this, it is not used.
+#: The error of averaging is at most the share of the run that is averaged. Above this share, the
+#: run is repeated with each event paid when it happens.
 _MAX_AVERAGED_SHARE = 0.02
 #: A run is not lengthened to a whole segment of more transactions than this.
 _MAX_UNASKED_TRANSACTIONS = 200_000
@@ -114,7 +114,7 @@ def _run(
     segment_bytes = config.wal.segment_size_bytes
     start = round(segment_bytes / 2 - plan.warmup * plan.log_bytes_per_txn) % segment_bytes
     start -= start % PAGE_BYTES
-    machine = Machine(config, seed, start)
+    machine = Machine(Scheduler(config.host, seed), config.device, seed, start)
     log = Log(config, machine, Horizon(start, plan.exact_period_bytes))
     meter = Meter(machine, log, plan.warmup, plan.transactions, span)
     checkpoints = config.wal.checkpoint_size_bytes <= plan.exact_period_bytes
@@ -126,7 +126,7 @@ def _run(
         clients = Clients(built, source.transactions(seed, checkpoints=checkpoints), meter)
         for number in range(config.clients):
             ctx = Context(machine, f"client {number}")
-            ctx._start(clients.serve(ctx))
+            ctx.start(clients.serve(ctx))
         machine.scheduler.run(None if config.design in DESIGNS else lambda: log.end)
     except Exception as error:
         if config.design in DESIGNS:
@@ -138,25 +138,22 @@ def _run(
 
 
 def settings_used(config: Config) -> set[str]:
-    """The keys, other than those of `device` and `run`, that a short run of this point reads."""
-    read: set[str] = set()
-
-    def watched(name: str) -> Any:
-        section = getattr(config, name)
-        keys = {f.name: f"{name}.{key_of(f.name)}" for f in fields(section) if f.metadata}
-
-        def note(self: object, attribute: str) -> Any:
-            if attribute in keys:
-                read.add(keys[attribute])
-            return object.__getattribute__(self, attribute)
-
-        spy = type("Watched", (type(section),), {"__getattribute__": note})
-        return spy(**vars(section))
-
-    names = ("host", "wal", "aio", "workload", "standby", "replay")
-    sections = {name: watched(name) for name in names}
-    spied = replace(config, clients=min(config.clients, 8), **sections)
-    source = Source(spied)
-    plan = _Plan(1, max(2, round(500 / source.mean_records)), 0, source.mean_bytes)
-    _run(spied, load_design(config.design), source, plan, 0, None)
-    return read
+    """The keys, other than those of `device` and `run`, that can affect this point."""
+    sections = ["host", "wal", "workload"]
+    if config.design == "aio" or config.design not in DESIGNS:
+        sections.append("aio")
+    standby = config.standby.wait != "off" and load_design(config.design).durable
+    if standby:
+        sections += ["standby", "replay"]
+    if config.workload.trace is not None:
+        unused = {"script", "records", "record_size", "table_size", "scale"}
+    elif config.workload.script == "tpcb":
+        unused = {"statements", "records", "record_size", "table_size", "hot_rows"}
+    else:
+        unused = {"scale"} if config.wal.full_page_writes or standby else {"scale", "table_size"}
+    return {
+        f"{name}.{key_of(field.name)}"
+        for name in sections
+        for field in fields(getattr(config, name))
+        if field.metadata
+    } - {f"workload.{key}" for key in unused}

@@ -7,12 +7,20 @@ from collections.abc import Generator
 from functools import lru_cache
 from hashlib import sha256
 from types import ModuleType
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+from charset_normalizer import from_bytes
 
 from models.designs.base import Design
+from models.designs.interface import DesignContext, DesignLog
 from models.machine.context import Context
 from models.machine.engine import DesignError, Steps
 from models.params import ConfigError
+from models.wal.log import Log
+
+if TYPE_CHECKING:
+    # mypy fails here if the simulator stops offering what designs were promised.
+    _OFFERED: tuple[type[DesignContext], type[DesignLog]] = Context, Log
 
 T = TypeVar("T")
 
@@ -63,9 +71,7 @@ def run_file(path: str, source: bytes) -> type[Design]:
     module.__file__ = path
     sys.modules[module.__name__] = module
     try:
-        if source.startswith((b"\xff\xfe", b"\xfe\xff")):
-            source = source.decode("utf-16").encode()
-        exec(compile(source, path, "exec"), module.__dict__)
+        exec(compile(str(from_bytes(source, threshold=1).best()), path, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
         raise ConfigError(describe_failure(path, error)) from error
     own = {

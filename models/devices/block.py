@@ -79,8 +79,6 @@ class Block:
 
     def __init__(self, profile: BlockProfile, seed: int) -> None:
         self.profile = profile
-        #: Bytes sent to the device, in whole sectors. What its firmware adds is not modelled.
-        self.media_bytes = 0
         self.open_ns = round(profile.open_ns)
         self._random_bits = Random(seed).getrandbits
         self._factors = latency_factors(profile.p99_ratio, profile.p999_ratio)
@@ -97,15 +95,19 @@ class Block:
             profile.read_contention,
         )
         self._cache = _Cache(profile.flush_latency_ns, self._factor)
-        self._dirty_bytes = 0
-        self._dirty_start = self._dirty_end = 0
+        self.start_file()
+
+    def start_file(self) -> None:
+        """Begin with no dirty pages and nothing written."""
+        #: Bytes sent to the device, in whole sectors. What its firmware adds is not modelled.
+        self.media_bytes = 0
+        self._dirty_bytes = self._dirty_start = self._dirty_end = 0
         self._written_back_ns = 0.0
 
     def another_file(self) -> "Block":
         """A file on the same disk: it shares the queues, and has its own dirty pages and count."""
         other = copy(self)
-        other.media_bytes = other._dirty_bytes = other._dirty_start = other._dirty_end = 0
-        other._written_back_ns = 0.0
+        other.start_file()
         return other
 
     def write(self, now_ns: int, offset: int, size_bytes: int) -> tuple[int, int]:

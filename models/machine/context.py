@@ -1,23 +1,24 @@
 """What a design can ask of the machine."""
 
-from models.devices import Pmem, start_device
+from models.devices import Pmem, Profile, start_device
 from models.machine.accounts import PARTS
 from models.machine.engine import PAUSE, DesignError, Process, Scheduler, Steps
 from models.machine.ledger import Ledger
-from models.settings.config import PAGE_BYTES, Config
+from models.settings.config import PAGE_BYTES
 
 _WRITE, _MAP = PARTS.index("write"), PARTS.index("map")
-#: Work on other things than the log's bytes goes to addresses that the log never reaches.
+#: Where zeroes and spare copies are written: addresses that the log never reaches.
 _ELSEWHERE = 1 << 60
 
 
 class Machine:
     """The host and the device of one run."""
 
-    def __init__(self, config: Config, seed: int, start: int) -> None:
-        self.scheduler = Scheduler(config.host, seed)
-        self.device = start_device(config.device, seed)
+    def __init__(self, scheduler: Scheduler, device: Profile, seed: int, start: int) -> None:
+        self.scheduler = scheduler
+        self.device = start_device(device, seed)
         self.ledger = Ledger(start)
+        #: Where the next `Context.fill` writes. Only contexts write this and the fields below.
         self.scratch = _ELSEWHERE
         #: The end of the latest flush, and when it is done.
         self.flushed_end = self.flushed_ns = 0
@@ -65,7 +66,7 @@ class Context(Process):
         since_ns = self.now
         done_ns = self._pmem.ntstore(since_ns, start, end - start)
         self._issue("ntstore", start, end, done_ns, self._ntstore_ns)
-        self._claim(_WRITE, since_ns)
+        self.charge(_WRITE, since_ns)
 
     def fence(self) -> Steps[None]:
         """Wait until this process's flushes and non-temporal stores are durable."""
@@ -87,14 +88,14 @@ class Context(Process):
         ledger.flushed_lines += ((end - 1) >> 6) - (start >> 6) + 1
         ledger.syncs += 1
         ledger.add(start, end, done_ns)
-        if self._scheduler.span:
-            self._scheduler.span("device", "flush", since_ns, done_ns)
+        if self.scheduler.span:
+            self.scheduler.span("device", "flush", since_ns, done_ns)
 
     def write(self, start: int, end: int) -> None:
         """Write the whole pages that hold a range to a file. They need a `sync`."""
         since_ns = self.now
         self.now = self.start_write(start, end, direct=False)[1]
-        self._claim(_WRITE, since_ns)
+        self.charge(_WRITE, since_ns)
 
     def sync(self) -> Steps[None]:
         """An fdatasync: wait until everyone's earlier writes are durable."""
@@ -120,8 +121,8 @@ class Context(Process):
         else:
             times = self._device.write(at_ns, first, size_bytes)
             self._ledger.unsynced.append((start, end))
-        if self._scheduler.span:
-            self._scheduler.span("device", "write", at_ns, times[1])
+        if self.scheduler.span:
+            self.scheduler.span("device", "write", at_ns, times[1])
         return times
 
     def start_sync(self, *, at_ns: int | None = None) -> tuple[int, int]:
@@ -129,15 +130,15 @@ class Context(Process):
         at_ns = self.now if at_ns is None else at_ns
         times = self._device.sync(at_ns)
         self._ledger.sync(times[1])
-        if self._scheduler.span:
-            self._scheduler.span("device", "sync", at_ns, times[1])
+        if self.scheduler.span:
+            self.scheduler.span("device", "sync", at_ns, times[1])
         return times
 
     def wait_for_io(self, done_ns: int) -> Steps[None]:
         """Sleep until a time that the device gave. Such times include the wake-up."""
         if done_ns > self.now:
             self._leave_core()
-            self._wake(done_ns, free=True)
+            self.wake(done_ns, free=True)
         else:
             self._pause()
         yield PAUSE
@@ -146,7 +147,7 @@ class Context(Process):
         """Spend time in the kernel on opening, mapping or page faults."""
         since_ns = self.now
         self.now += round(time_ns)
-        self._claim(_MAP, since_ns)
+        self.charge(_MAP, since_ns)
 
     def fill(self, size_bytes: int, *, mapped: bool, step_bytes: int = PAGE_BYTES) -> Steps[None]:
         """Durably write, step by step, bytes that no commit waits for: zeroes, or a spare copy."""
@@ -162,15 +163,15 @@ class Context(Process):
         if not mapped:
             self.now, done_ns = self._device.sync(self.now)
             yield from self.wait_for_io(done_ns)
-        self._claim(_WRITE, since_ns)
-        if self._scheduler.span:
-            self._scheduler.span("device", "fill", since_ns, self.now)
+        self.charge(_WRITE, since_ns)
+        if self.scheduler.span:
+            self.scheduler.span("device", "fill", since_ns, self.now)
 
     def _issue(self, name: str, start: int, end: int, done_ns: int, latency_ns: int) -> None:
         if end <= start:
             return
-        if self._scheduler.span:
-            self._scheduler.span("device", name, self.now, done_ns)
+        if self.scheduler.span:
+            self.scheduler.span("device", name, self.now, done_ns)
         ledger = self._ledger
         ledger.flushed_lines += ((end - 1) >> 6) - (start >> 6) + 1
         log_end = ledger.log_end

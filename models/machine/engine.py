@@ -5,6 +5,8 @@ Time is in whole nanoseconds; events at the same time run in the order in which 
 Each process has a clock of its own, which runs ahead of SimPy's while the process only computes,
 so consecutive pieces of CPU work cost no event. A lock that is released ahead of time remembers
 when it becomes free. Before it reads shared state, a process lets SimPy catch up.
+
+One process runs at a time, so no field needs a lock; each class says who may write its fields.
 """
 
 from collections import deque
@@ -31,14 +33,15 @@ SpanHook = Callable[[str, str, int, int], None]
 
 #: What a process yields once it has arranged to be resumed.
 PAUSE: Final = object()
-#: How far ahead a process may be when it starts an insert. Only the order of near-ties suffers.
+#: How far a process may run ahead of SimPy when it starts an insert. Two inserts that are closer
+#: in time than this may be simulated in the wrong order.
 QUANTUM_NS: Final = 1000
 #: Events without progress, after which a run counts as stuck.
 MAX_IDLE_EVENTS = 2_000_000
-#: A lock is kept for a waiter that was overtaken this often. Real timing has jitter, but here a
-#: process that is back sooner than a wake-up would win for ever, and the others' waits never end.
+#: A lock is handed straight to a waiter that newcomers overtook this often. Real timing has jitter;
+#: without any, a process that returns faster than a wake-up would starve the others for ever.
 _MAX_OVERTAKEN: Final = 4
-#: A longer sleep leaves a process no colder.
+#: The sleep at which the penalty of `host.cold` stops growing.
 _COLDEST_NS: Final = 16_000_000
 
 
@@ -47,7 +50,11 @@ class DesignError(ConfigError):
 
 
 class Lock:
-    """A lock that sleepers retry when it is released, as PostgreSQL's are: a newcomer may barge."""
+    """A lock that sleepers retry when it is released, as PostgreSQL's are: a newcomer may barge.
+
+    Only `Process`'s locking methods write its fields. It is held from `since_ns`; with no `holder`
+    it is still held until `free_ns`, because the process that released it was running ahead.
+    """
 
     __slots__ = ("busy_ns", "free_ns", "holder", "name", "part", "since_ns", "waiters", "watchers")
 
@@ -72,7 +79,11 @@ class Signal:
 
 
 class Scheduler:
-    """The clock and the cores. A process keeps its core until it sleeps or ends a statement."""
+    """The clock and the cores. A process keeps its core until it sleeps or ends a statement.
+
+    The run's owner writes `running` and `span`; all other fields are written only in this file.
+    `now` is SimPy's time, and no running process's clock is behind it.
+    """
 
     def __init__(self, host: Host, seed: int) -> None:
         self.env = simpy.Environment()
@@ -81,7 +92,7 @@ class Scheduler:
         self.running = True
         self.span: SpanHook | None = None
         self.processes = 0
-        #: With a core for each process nobody queues, and the queues below are not used.
+        #: Whether each process has a core of its own. Then the queues below are not used.
         self.plenty = True
         self.busy_ns = 0
         #: When each idle core became, or will become, free.
@@ -89,7 +100,8 @@ class Scheduler:
         #: Processes that want a core: those that were asleep, and those between two statements.
         self.woken: deque[Process] = deque()
         self.ready: list[Process] = []
-        #: Those that will be ready, by when. Their return needs no event: `run` sees to it.
+        #: A heap of those that wait for their client, by when it replies. `run` and `free_core`
+        #: take them from here, which saves an event for each statement.
         self.away: list[tuple[int, int, Process]] = []
         self._random = Random(f"cores {seed}").random
 
@@ -98,14 +110,14 @@ class Scheduler:
         fair but keeps no order of arrival, so one is drawn at random.
         """
         if self.woken:
-            self.woken.popleft()._run(at_ns)
+            self.woken.popleft().take_core(at_ns)
             return
         if not self.idle:
             away, ready = self.away, self.ready
             while away and away[0][0] <= at_ns:
                 ready.append(heappop(away)[2])
             if ready:
-                ready.pop(int(self._random() * len(ready)))._run(at_ns)
+                ready.pop(int(self._random() * len(ready))).take_core(at_ns)
                 return
         heappush(self.idle, at_ns)
 
@@ -118,7 +130,7 @@ class Scheduler:
                 before = progress() if progress else None
                 for _ in range(MAX_IDLE_EVENTS):
                     while idle and away and away[0][0] <= peek():
-                        heappop(away)[2]._run(heappop(idle))
+                        heappop(away)[2].take_core(heappop(idle))
                     step()
                     if not self.running:
                         return
@@ -132,19 +144,23 @@ class Scheduler:
 
 
 class Process:
-    """One operating-system process. Methods that return `Steps` must be run with `yield from`."""
+    """One operating-system process. Methods that return `Steps` must be run with `yield from`.
+
+    While it runs, only its own code writes its fields. While it is off its core, only `wake` and
+    `take_core` do, called by the process that wakes it or frees a core. `now` never goes back.
+    """
 
     def __init__(self, scheduler: Scheduler, name: str) -> None:
         self.name = name
         #: This process's clock.
         self.now = 0
         #: Time in the current transaction by `PARTS`, and the part that unclaimed time goes to.
-        self._parts = [0] * len(PARTS)
-        self._phase = 0
+        self.parts_ns = [0] * len(PARTS)
+        self.phase = 0
         #: What the longest recent sleep adds to each statement of the next transaction.
-        self._cold_ns = 0
+        self.cold_ns = 0
         self._cold_after_1ms_ns = scheduler.host.cold_ns
-        self._scheduler = scheduler
+        self.scheduler = scheduler
         self._index = scheduler.processes
         scheduler.processes += 1
         self._wake_ns = round(scheduler.host.wake_ns)
@@ -152,15 +168,16 @@ class Process:
         self._atomic_ns = round(scheduler.host.atomic_ns)
         self._on_core_ns = self._work_ns = 0
         #: How often it has slept for the lock that it wants.
-        self._sleeps = 0
+        self.lock_sleeps = 0
         self._schedule = scheduler.env.schedule
         self._on_resume: list[Any] = [self._resume]
         self._on_waking: list[Any] = [self._awake]
 
-    def _start(self, steps: Steps[None]) -> None:
+    def start(self, steps: Steps[None]) -> None:
+        """Run these steps from time zero."""
         self._steps = steps
         # A process waits for one thing at a time, so one event serves it for the whole run.
-        self._event = self._scheduler.env.timeout(0)
+        self._event = self.scheduler.env.timeout(0)
         self._event.callbacks = [self._arrive]
 
     def cpu(self, time_ns: float) -> None:
@@ -171,14 +188,14 @@ class Process:
 
     def catch_up(self) -> Steps[None]:
         """Let the others reach this process's clock, before it reads or sets what they share."""
-        if self.now > self._scheduler.now:
+        if self.now > self.scheduler.now:
             self._pause()
             yield PAUSE
 
     def sleep(self, time_ns: float) -> Steps[None]:
         """Leave the core for at least this long."""
         self._leave_core()
-        self._wake(self.now + round(time_ns))
+        self.wake(self.now + round(time_ns))
         yield PAUSE
 
     def wait_until(self, time_ns: int) -> Steps[None]:
@@ -202,20 +219,20 @@ class Process:
         """Take the lock, waiting if need be."""
         yield from self.catch_up()
         since_ns = self.now
-        place, self._sleeps = len(lock.waiters), 0
+        place, self.lock_sleeps = len(lock.waiters), 0
         while lock.holder is not None or lock.free_ns > self.now:
             if lock.holder is None:
                 yield from self.wait_until(lock.free_ns)
             else:
                 lock.waiters.insert(place, self)
-                self._sleeps += 1
+                self.lock_sleeps += 1
                 self._leave_core()
                 yield PAUSE
                 if lock.holder is self:
                     lock.holder = None
             # One who was overtaken keeps the head of the queue.
             place = 0
-        self._claim(lock.part, since_ns)
+        self.charge(lock.part, since_ns)
         self.try_lock(lock)
 
     def wait_for_release(self, lock: Lock) -> Steps[None]:
@@ -227,7 +244,7 @@ class Process:
             lock.watchers.append(self)
             self._leave_core()
             yield PAUSE
-        self._claim(lock.part, since_ns)
+        self.charge(lock.part, since_ns)
 
     def unlock(self, lock: Lock) -> None:
         """Release the lock. That wakes one process that wants it, and all that only wait."""
@@ -239,17 +256,17 @@ class Process:
         lock.holder = None
         lock.free_ns = now = self.now
         lock.busy_ns += now - lock.since_ns
-        if self._scheduler.span:
-            self._scheduler.span(f"lock {lock.name}", self.name, lock.since_ns, now)
+        if self.scheduler.span:
+            self.scheduler.span(f"lock {lock.name}", self.name, lock.since_ns, now)
         if lock.watchers:
             for watcher in lock.watchers:
-                watcher._wake(now)
+                watcher.wake(now)
             lock.watchers.clear()
         if lock.waiters:
             waiter = lock.waiters.pop(0)
-            if waiter._sleeps > _MAX_OVERTAKEN:
+            if waiter.lock_sleeps > _MAX_OVERTAKEN:
                 lock.holder = waiter
-            waiter._wake(now)
+            waiter.wake(now)
 
     def wait(self, signal: Signal) -> Steps[None]:
         """Sleep until the signal is next notified."""
@@ -260,20 +277,20 @@ class Process:
     def notify(self, signal: Signal) -> None:
         """Wake everyone who waits for the signal."""
         for waiter in signal.waiters:
-            waiter._wake(self.now)
+            waiter.wake(self.now)
         signal.waiters.clear()
 
-    def _claim(self, part: int, since_ns: int) -> None:
+    def charge(self, part: int, since_ns: int) -> None:
         """Count the time since then in this part rather than in the current phase."""
         spent_ns = self.now - since_ns
-        self._parts[part] += spent_ns
-        self._parts[self._phase] -= spent_ns
-        if self._scheduler.span and spent_ns:
-            self._scheduler.span(self.name, PARTS[part], since_ns, self.now)
+        self.parts_ns[part] += spent_ns
+        self.parts_ns[self.phase] -= spent_ns
+        if self.scheduler.span and spent_ns:
+            self.scheduler.span(self.name, PARTS[part], since_ns, self.now)
 
-    def _undisturbed_ns(self) -> float:
+    def undisturbed_ns(self) -> float:
         """For how long no other process will act or want a core, up to a second."""
-        scheduler = self._scheduler
+        scheduler = self.scheduler
         if scheduler.woken or scheduler.ready:
             return 0
         next_ns = min(scheduler.env.peek(), self.now + SECOND_NS)
@@ -281,10 +298,10 @@ class Process:
 
     def _pause(self) -> None:
         self._event.callbacks = self._on_resume
-        self._schedule(self._event, NORMAL, self.now - self._scheduler.now)
+        self._schedule(self._event, NORMAL, self.now - self.scheduler.now)
 
     def _resume(self, _: object) -> None:
-        self._scheduler.now = self.now
+        self.scheduler.now = self.now
         yielded = next(self._steps, self)
         if yielded is self:
             self._leave_core()
@@ -293,9 +310,9 @@ class Process:
                 f"a design yielded a {type(yielded).__name__}; write `yield from`, never `yield`"
             )
 
-    def _away(self, away_ns: int, work_ns: int) -> None:
-        """Give up the core, return after a while, queue for a core, and compute. Then PAUSE."""
-        scheduler, now = self._scheduler, self.now
+    def yield_core(self, away_ns: int, work_ns: int) -> None:
+        """Leave the core for `away_ns`, queue for one, and compute. The caller yields PAUSE."""
+        scheduler, now = self.scheduler, self.now
         scheduler.busy_ns += now - self._on_core_ns
         if scheduler.plenty:
             self._on_core_ns = now = now + away_ns
@@ -309,50 +326,51 @@ class Process:
         heappush(scheduler.away, (now, self._index, self))
 
     def _leave_core(self) -> None:
-        scheduler = self._scheduler
+        scheduler = self.scheduler
         scheduler.busy_ns += self.now - self._on_core_ns
         if not scheduler.plenty:
             scheduler.free_core(self.now)
 
-    def _wake(self, at_ns: int, *, free: bool = False) -> None:
+    def wake(self, at_ns: int, *, free: bool = False) -> None:
         """Make a sleeper runnable. `free`: the wake-up's cost is already in `at_ns`."""
         cold_ns = 0
         if at_ns > self.now:
             if self._cold_after_1ms_ns:
                 slept_ms = min(at_ns - self.now, _COLDEST_NS) / 1e6
                 cold_ns = round(self._cold_after_1ms_ns * sqrt(slept_ms))
-                self._cold_ns = max(self._cold_ns, cold_ns)
+                self.cold_ns = max(self.cold_ns, cold_ns)
             self.now = at_ns
         if free:
             self._work_ns = 0
         else:
             self.now += self._wake_ns + cold_ns
             self._work_ns = self._switch_ns
-        scheduler = self._scheduler
+        scheduler = self.scheduler
         if scheduler.plenty:
-            self._run(self.now)
+            self.take_core(self.now)
         else:
             self._event.callbacks = self._on_waking
             self._schedule(self._event, NORMAL, self.now - scheduler.now)
 
     def _arrive(self, _: object) -> None:
-        scheduler = self._scheduler
+        scheduler = self.scheduler
         scheduler.now = self.now
         if scheduler.idle:
-            self._run(heappop(scheduler.idle))
+            self.take_core(heappop(scheduler.idle))
         else:
             scheduler.ready.append(self)
 
     def _awake(self, _: object) -> None:
-        scheduler = self._scheduler
+        scheduler = self.scheduler
         scheduler.now = self.now
         if scheduler.idle:
-            self._run(heappop(scheduler.idle))
+            self.take_core(heappop(scheduler.idle))
         else:
             scheduler.woken.append(self)
 
-    def _run(self, core_free_ns: int) -> None:
+    def take_core(self, core_free_ns: int) -> None:
+        """Resume on a core that is free from that time, after any work that is due first."""
         self._on_core_ns = now = self.now if self.now > core_free_ns else core_free_ns
         self.now = now = now + self._work_ns
         self._event.callbacks = self._on_resume
-        self._schedule(self._event, NORMAL, now - self._scheduler.now)
+        self._schedule(self._event, NORMAL, now - self.scheduler.now)

@@ -50,7 +50,7 @@ class Prefetcher:
         self._idle: list[Signal] = []
         for number in range(self.helpers):
             ctx = Context(machine, f"helper {number}")
-            ctx._start(self._help(ctx))
+            ctx.start(self._help(ctx))
 
     def next_record(self, ctx: Context, number: int, available: float) -> Record | None:
         """Hand redo the record with this number, after looking ahead of it as far as is allowed.
@@ -146,5 +146,5 @@ class Prefetcher:
                 asleep_ns = ctx.now - busy_ns
                 ctx.cpu(self._settings.read_ns)
             self.helper_cpu_ns += ctx.now - since_ns - asleep_ns
-            if span := ctx._scheduler.span:
+            if span := ctx.scheduler.span:
                 span(ctx.name, self._settings.prefetch, since_ns, ctx.now)

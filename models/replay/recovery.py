@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from models.machine.context import Context, Machine
-from models.machine.engine import SpanHook, Steps
+from models.machine.engine import Scheduler, SpanHook, Steps
 from models.replay.records import Record, records_after_checkpoint
 from models.replay.redo import Redo
 from models.settings.config import PAGE_BYTES, Config
@@ -21,7 +21,7 @@ def recover(config: Config, seed: int, span: SpanHook | None = None) -> dict[str
     """One replication, as the columns of a result. `config.device` holds the tables."""
     config.check()
     records = _cut(records_after_checkpoint(config, seed), config)
-    machine = Machine(config, seed, 0)
+    machine = Machine(Scheduler(config.host, seed), config.device, seed, 0)
     machine.scheduler.span = span
     ctx = Context(machine, "redo")
     redo = Redo(machine, config, records, warm=config.replay.warm)
@@ -36,7 +36,7 @@ def recover(config: Config, seed: int, span: SpanHook | None = None) -> dict[str
         yield from ctx.catch_up()
         machine.scheduler.running = False
 
-    ctx._start(run())
+    ctx.start(run())
     machine.scheduler.run()
     return _columns(redo, ended_ns)
 

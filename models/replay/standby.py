@@ -9,11 +9,11 @@ A commit keeps its row locks until then.
 """
 
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from heapq import heappop, heappush
 
 from models.designs import Design
-from models.devices import Pmem, Profile
+from models.devices import Pmem
 from models.machine.accounts import PARTS
 from models.machine.context import Context, Machine
 from models.machine.engine import Scheduler, Signal, SpanHook, Steps
@@ -60,7 +60,7 @@ class _Mailbox:
     def post(self, arrival_ns: int, position: int) -> None:
         self._messages.append((arrival_ns, position))
         if self._posted.waiters:
-            self._posted.waiters.pop()._wake(arrival_ns)
+            self._posted.waiters.pop().wake(arrival_ns)
 
     def take(self, ctx: Context) -> Steps[int]:
         """Wait for a message, and return the furthest position that has arrived by then."""
@@ -96,7 +96,7 @@ class Replicated(Design):
         super().__init__(log := design.log)
         self.logs_changes = design.logs_changes
         self._design, self._settings, self._warmup = design, log.config.standby, warmup
-        self._ledger, self._scheduler = log._machine.ledger, log._machine.scheduler
+        self._ledger, self._scheduler = log.machine.ledger, log.machine.scheduler
         self._durable = self._acknowledged = log.end
         self._to_send = _Mailbox()
         #: Commits that wait for a reply, by position.
@@ -128,7 +128,7 @@ class Replicated(Design):
             reply = Signal()
             heappush(self._waiting, (position, ctx.name, reply))
             yield from ctx.wait(reply)
-        ctx._claim(_OTHER, since_ns)
+        ctx.charge(_OTHER, since_ns)
         window = standby.window
         window.commits += 1
         window.wait_ns += ctx.now - since_ns
@@ -194,22 +194,17 @@ class _Standby:
         self._busy_ns = 0
         self._busy_since_ns: int | None = None
 
-        scheduler = _OtherHost(log._machine.scheduler, seed + 1)
-
-        def machine(device: Profile, number: int) -> Machine:
-            made = Machine(replace(config, device=device), seed + number, log.end)
-            made.scheduler = scheduler
-            return made
-
+        scheduler = _OtherHost(log.machine.scheduler, seed + 1)
         wal_device, data_device = config.standby.devices(config.device)
-        wal, tables = machine(wal_device, 1), machine(data_device, 2)
+        wal = Machine(scheduler, wal_device, seed + 1, log.end)
+        tables = Machine(scheduler, data_device, seed + 2, log.end)
         self._wal_device = wal.device
         records = endless_records(config, seed, images_per_txn)
         self._redo = Redo(tables, config, records, warm=True)
         self._redo.available = 0
         receiver, redo = Context(wal, "receiver"), Context(tables, "redo")
-        receiver._start(self._receive(receiver))
-        redo._start(self._replay(redo))
+        receiver.start(self._receive(receiver))
+        redo.start(self._replay(redo))
         scheduler.plenty = scheduler.processes <= config.host.cores
 
     def mean_lag_ns(self, now_ns: int) -> float:
@@ -244,7 +239,7 @@ class _Standby:
                 ctx.now, done_ns = device.sync(ctx.now)
                 yield from ctx.wait_for_io(done_ns)
             yield from ctx.catch_up()
-            if span := ctx._scheduler.span:
+            if span := ctx.scheduler.span:
                 span(ctx.name, "write and flush", since_ns, ctx.now)
             while self.record_ends and self.record_ends[0] <= end:
                 self._flushed_ends.append(heappop(self.record_ends))

@@ -18,7 +18,7 @@ class Clients:
     def __init__(self, design: Design, transactions: Iterator[Transaction], meter: Meter) -> None:
         self._design, self._transactions, self._meter = design, transactions, meter
         self._log = log = design.log
-        self._scheduler, self._ledger = log._machine.scheduler, log._machine.ledger
+        self._scheduler, self._ledger = log.machine.scheduler, log.machine.ledger
         host = log.config.host
         self._round_trip_ns = round(host.round_trip_ns)
         self._record_ns = host.record_ns
@@ -36,21 +36,21 @@ class Clients:
             if due_ns > ctx.now:
                 yield from ctx.wait_for_io(due_ns)
             started_ns = due_ns or ctx.now
-            ctx._parts = parts = [0] * len(PARTS)
+            ctx.parts_ns = parts = [0] * len(PARTS)
             if checkpoint:
-                ctx._phase = _OTHER
+                ctx.phase = _OTHER
                 yield from log.checkpoint(ctx)
             held: list[Lock] = []
             position = yield from self._execute(ctx, script, cpu_ns, rows, held)
 
-            ctx._phase, since_ns = _FLUSH, ctx.now
+            ctx.phase, since_ns = _FLUSH, ctx.now
             if since_ns > scheduler.now + QUANTUM_NS:
                 yield from ctx.catch_up()
             yield from design.commit(ctx, position)
             parts[_FLUSH] += ctx.now - since_ns
             if scheduler.span:
                 scheduler.span(ctx.name, "commit", since_ns, ctx.now)
-            # One quantum before the commit, and one in it.
+            # A process may enter the commit one quantum ahead, and gain another inside it.
             if ctx.now > scheduler.now + 2 * QUANTUM_NS:
                 yield from ctx.catch_up()
             if self._ledger.durable(ctx.now) < position and design.durable:
@@ -71,16 +71,16 @@ class Clients:
     ) -> Steps[int]:
         """Everything up to and including the insert of the commit record. Returns its end."""
         insert, log, scheduler = self._design.insert, self._log, self._scheduler
-        parts, steps, logs_changes = ctx._parts, script.steps, self._design.logs_changes
+        parts, steps, logs_changes = ctx.parts_ns, script.steps, self._design.logs_changes
         record_ns, byte_ns = self._record_ns, self._checksum_byte_ns
-        cold_ns, ctx._cold_ns, position = ctx._cold_ns, 0, 0
-        ctx._phase = _INSERT
+        cold_ns, ctx.cold_ns, position = ctx.cold_ns, 0, 0
+        ctx.phase = _INSERT
         first, last = steps[0], steps[-1]
         for step in steps:
             statements, cpu_share, row, sizes = step
             work_ns = int(cpu_ns * cpu_share + 0.5) + cold_ns * statements
             parts[_CPU] += work_ns
-            ctx._away(statements * self._round_trip_ns, work_ns)
+            ctx.yield_core(statements * self._round_trip_ns, work_ns)
             yield PAUSE
             since_ns = ctx.now
             if scheduler.span:

@@ -12,7 +12,7 @@ from models.wal.log import Log
 
 
 class Meter:
-    """Its memory does not grow with the run."""
+    """The totals of one run. It keeps sums and buckets, so memory does not grow with the run."""
 
     def __init__(
         self, machine: Machine, log: Log, warmup: int, transactions: int, span: SpanHook | None

@@ -74,7 +74,8 @@ class NvBuffer:
             share = max(0.0, 1 - self._size_bytes / wal.checkpoint_size_bytes)
             self._spill_bytes = round(share * self._segment_bytes)
             self._room = log.end + -log.end % self._segment_bytes if share else inf
-            # Enough to ride out a burst, and too little for a short run to live on: 3% of it.
+            # The zeroing leads by 3% of the run: enough to absorb a burst of inserts, and too
+            # little to hide that the zeroing cannot keep up.
             self._lead_bytes = max(4 * _ZERO_BATCH_BYTES, int(exact_period_bytes) // 4)
             zeroed = log.end + self._lead_bytes
         else:
@@ -105,7 +106,7 @@ class NvBuffer:
         while end > self._zeroed:
             log.publish_progress(ctx, start)
             yield from ctx.wait(self._more_zeroed)
-        ctx._claim(_INSERT_LOCK, since_ns)
+        ctx.charge(_INSERT_LOCK, since_ns)
         self.limit = min(self._room, self._zeroed, log.end + _ZERO_BATCH_BYTES)
 
     def _checkpoint(self, ctx: Context) -> None:
@@ -125,7 +126,7 @@ class NvBuffer:
             size_bytes, step_bytes = _ZERO_BATCH_BYTES, PAGE_BYTES
             if not self._more_zeroed.waiters:
                 # While nothing else happens, gigabytes need not cost an event for each page.
-                pages = int(ctx._undisturbed_ns() / 2 / byte_ns / PAGE_BYTES)
+                pages = int(ctx.undisturbed_ns() / 2 / byte_ns / PAGE_BYTES)
                 if pages * PAGE_BYTES > size_bytes:
                     size_bytes = step_bytes = pages * PAGE_BYTES
             size_bytes = min(size_bytes, int(self._freed - self._zeroed))
@@ -135,6 +136,6 @@ class NvBuffer:
             self._zeroed += size_bytes
             ctx.notify(self._more_zeroed)
             if not self._averaged:
-                # Nothing is pre-empted, and a checkpoint's worth would keep a core for seconds.
-                ctx._away(0, 0)
+                # Offer the core: nothing is pre-empted, and zeroing a whole cycle takes seconds.
+                ctx.yield_core(0, 0)
                 yield PAUSE

@@ -35,8 +35,8 @@ class Log:
         self.averaged_ns = 0.0
         #: Whether everybody stops once in each segment, while it is created or spilled.
         self.stalls = False
-        self._machine = machine
-        self._ledger, self._scheduler = machine.ledger, machine.scheduler
+        self.machine = machine
+        self._ledger = machine.ledger
         self._atomic_ns = round(config.host.atomic_ns)
         self._spinlock_free_ns = 0
         self._locks = [Lock(f"insert {n}", "insert_lock") for n in range(config.wal.insert_locks)]
@@ -52,8 +52,8 @@ class Log:
 
     def spawn(self, name: str, steps: Callable[[Context], Steps[None]]) -> None:
         """Add a background process. Call it while the design is being constructed."""
-        ctx = Context(self._machine, name)
-        ctx._start(steps(ctx))
+        ctx = Context(self.machine, name)
+        ctx.start(steps(ctx))
 
     def reserve(self, ctx: Context, size_bytes: int) -> tuple[int, int]:
         """Claim the next bytes, aligned to 8, under the global spinlock."""
@@ -75,11 +75,7 @@ class Log:
             lock = self._favourites[ctx]
         except KeyError:
             lock = self._favourites[ctx] = self._locks[len(self._favourites) % len(self._locks)]
-        # This is the hottest path of a run, so `try_lock` and `unlock` are written out.
-        now = ctx.now
-        if lock.holder is None and lock.free_ns <= now:
-            lock.holder, lock.since_ns, ctx.now = ctx, now, now + self._atomic_ns
-        else:
+        if not ctx.try_lock(lock):
             self._favourites[ctx] = self._next_locks[lock]
             yield from ctx.lock(lock)
         reserved = self.reserve(ctx, size_bytes)
@@ -93,15 +89,8 @@ class Log:
 
     def end_insert(self, ctx: Context) -> None:
         """Release the insertion lock."""
-        lock, now = self._open.pop(ctx)[0], ctx.now
-        if lock.waiters or self._scheduler.span:
-            ctx.unlock(lock)
-        else:
-            lock.holder, lock.free_ns = None, now
-        if now > self._inserted_ns:
-            self._inserted_ns = now
-        if self._progressed.waiters:
-            ctx.notify(self._progressed)
+        ctx.unlock(self._open.pop(ctx)[0])
+        self.finished(ctx)
 
     def finished(self, ctx: Context) -> None:
         """Make `wait_for_inserts` wait for what this process has done so far outside a lock."""

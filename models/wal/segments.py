@@ -44,7 +44,7 @@ class Segments:
     """The files of the log, each opened or mapped by every process that writes to it."""
 
     def __init__(self, log: Log, *, mapped: bool) -> None:
-        wal, device = log.config.wal, log._machine.device
+        wal, device = log.config.wal, log.machine.device
         self._mapped = mapped
         self._size_bytes = wal.segment_size_bytes
         self._faults = None

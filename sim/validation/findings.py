@@ -41,7 +41,7 @@ class Point:
     """Replications of one configuration, on the same seeds as every other's."""
 
     def __init__(self, replications: Sequence[Replication]) -> None:
-        self._replications = replications
+        self.replications = replications
         self.row = pool(replications)
         self.tps = self.row["tps"]
 
@@ -51,7 +51,7 @@ class Point:
 
     def beats(self, other: "Point") -> bool:
         """Whether it is faster by more than the 95% interval of the paired differences."""
-        pairs = zip(self._replications, other._replications, strict=True)
+        pairs = zip(self.replications, other.replications, strict=True)
         differences = [mine.tps - theirs.tps for mine, theirs in pairs]
         return mean(differences) > ci95(differences)
 

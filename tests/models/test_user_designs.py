@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from models.designs import load_design
+from models.designs.interface import DesignContext, DesignLog
 from models.params import ConfigError
 from models.server.result import pool
 from models.simulate import simulate
@@ -30,6 +31,17 @@ def test_the_first_example_in_the_docs_runs(config, saved, encoding):
 def test_the_example_made_of_shared_parts_groups_commits(config, saved):
     row = pool([simulate(config(saved(FROM_PARTS), clients=32, workload__cpu_per_txn=1e4), 1)])
     assert row["commits_per_sync"] > 1.05
+
+
+def test_a_file_in_a_declared_encoding_keeps_its_text(saved):
+    text = "# coding: latin-1\n" + EXAMPLE.replace("One writer", "Une écriture")
+    assert load_design(saved(text, "latin-1")).summary().startswith("Une écriture")
+
+
+@pytest.mark.parametrize(("name", "protocol"), [("ctx", DesignContext), ("log", DesignLog)])
+def test_the_docs_describe_exactly_what_a_design_may_call(name, protocol):
+    promised = {key for key in (*vars(protocol), *protocol.__annotations__) if key[0] != "_"}
+    assert set(re.findall(rf"\b{name}\.(\w+)", PAGE)) == promised
 
 
 def test_an_edited_file_is_read_again(saved):

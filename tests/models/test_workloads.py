@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from models.designs import DESIGNS
+from models.params import key_of
 from models.server.result import pool
 from models.server.transactions import Source
 from models.settings.config import Workload
@@ -96,6 +97,20 @@ def test_only_aio_depends_on_its_settings(config):
     assert "aio.submit" in settings_used(config("aio", aio__backend="worker"))
     assert not {key for key in settings_used(config()) if key.startswith("aio.")}
     assert {"host.wake", "workload.cpu_per_txn"} <= settings_used(config())
+
+
+@pytest.mark.parametrize("workload", ["tpcb", "insert-1k"])
+def test_a_setting_that_is_said_to_be_unused_changes_nothing(config, workload):
+    base = {"workload": workload, "run__transactions": 50}
+    point = config(**base)
+    changed = {
+        f"{name}__{key_of(field)}": 2 * value + 8192
+        for name in ("workload", "aio", "standby", "replay")
+        for field, value in vars(getattr(point, name)).items()
+        if type(value) in (int, float) and f"{name}.{key_of(field)}" not in settings_used(point)
+    }
+    assert any(key.startswith("workload") for key in changed)
+    assert simulate(config(**base, **changed), 1) == simulate(point, 1)
 
 
 def test_spans_cover_clients_locks_and_the_device_and_change_nothing(config):
