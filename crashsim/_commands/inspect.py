@@ -36,6 +36,7 @@ def main(
     """
     require_rust_core()
     import rust_core
+    from rust_core import _inspect
 
     header: dict[str, Any] = {}
     count = payload_bytes = 0
@@ -55,7 +56,7 @@ def main(
         count, payload_bytes = count + 1, payload_bytes + len(payload)
 
     try:
-        rust_core._inspect(wal_file, on_header, on_record)
+        _inspect(wal_file, on_header, on_record)
     except rust_core.Corrupt as error:
         note(f"damaged: {wal_file}: {error}")
         raise typer.Exit(EXIT_FAILED) from None

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-import rust_core
 from crashsim._logs import examples
 from crashsim._logs.examples import Example
-from rust_core import Region, Wal
+from rust_core import Region, Wal, _without
 from sim.common.errors import unknown
 
 POLICIES = ("flush-per-insert", "flush-per-commit", "streaming")
@@ -23,7 +22,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Broken:
-    """The real log, on a medium that spoils one of its calls."""
+    """The real log, on a medium that drops or weakens one of its calls."""
 
     site: Site
 
@@ -34,7 +33,7 @@ class Broken:
         return Wal.open(self._medium(mem), policy=policy)
 
     def _medium(self, mem: Region) -> Region:
-        return rust_core._without(mem, f"wal/{self.site.file}", self.site.call, self.site.turn)
+        return _without(mem, f"wal/{self.site.file}", self.site.call, self.site.turn)
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ MUTANTS = {
     ),
     "commit-fence": _removal(Site("commit.rs", "fence"), "A commit does not fence", "commit"),
     "streaming-cached": _removal(
-        Site("append.rs", "ntstore"), "Streaming stores through the cache", "commit", POLICIES[2:]
+        Site("sink.rs", "ntstore"), "Streaming stores through the cache", "commit", POLICIES[2:]
     ),
     "header-first-flush": _removal(
         Site("header.rs", "flush", 0), "The header's first copy is not flushed", "truncate"

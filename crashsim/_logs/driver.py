@@ -67,7 +67,7 @@ class Driver:
         self._promise(("committed", end_lsn))
 
     def _committed(self, lsn: int) -> None:
-        # The log's own word on what is durable binds it too.
+        # What the log reports as durable is a promise too.
         self._promise(("committed", max(lsn, self.log.durable_lsn)))
 
 

@@ -122,5 +122,6 @@ def ignore_local_constants() -> None:
     """Hypothesis mixes in literals from the imported modules of a checkout. A worker has imported
     other modules than the command has, so with them a seed would not replay."""
     if empty := getattr(providers, "Constants", None):
-        providers._get_local_constants = empty
+        # Hypothesis has no public switch for this.
+        providers._get_local_constants = empty  # noqa: SLF001, RUF100
         providers.CONSTANTS_CACHE.cache.clear()

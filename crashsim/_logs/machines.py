@@ -82,7 +82,8 @@ class LogMachine(Crashing):
 
     @rule(payloads=st.lists(_SHORT, min_size=2, max_size=4), crash=crashes(), commit=st.booleans())
     def crash_and_retry(self, payloads: list[bytes], crash: Crash, commit: bool) -> None:
-        """The way in which dropped records return. Single rules seldom line up like this."""
+        """Crash in a commit, then retry its first record: the sequence that can revive dropped
+        records. Separate rules seldom happen to form it."""
         for payload in payloads:
             self._append([payload], commit=False)
         self.commit(back=0)

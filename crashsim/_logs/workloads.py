@@ -5,7 +5,8 @@ append 40         append+commit 40        batch 8 40        writers 8 40 (a thre
 commit            truncate 2 (the oldest two records)       close (only as the last step)
 ```
 
-Everything goes by name, so that a saved violation can be replayed.
+Saved violations hold this module's name, and the names and arguments of `_program`, `_recover` and
+`_play`. None of them may move or change.
 """
 
 from collections.abc import Sequence
@@ -46,7 +47,7 @@ def _play(steps: list[str], mem: Region, driver: Driver) -> None:
     for step in steps:
         verb, *words = step.split()
         log, numbers = driver.log, [int(word) for word in words]
-        # Decided by the LSN: laps of the ring differ, and a retry repeats what a crash dropped.
+        # A payload depends on its LSN, so laps differ, and a retry repeats what a crash dropped.
         payloads = [_payload(log.end_lsn + index, size) for index, size in enumerate(numbers)]
         match verb:
             case "append" | "batch" | "append+commit":

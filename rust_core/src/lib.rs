@@ -7,6 +7,7 @@ pub mod explore;
 mod host;
 #[doc(hidden)]
 pub mod internal;
+mod label;
 mod lsn;
 mod medium;
 mod schedule;
@@ -14,12 +15,11 @@ mod sync;
 mod wal;
 
 pub use error::{Error, Result};
+pub use label::Label;
 pub use lsn::Lsn;
+pub use medium::emulated::{CrashImages, Model, Region};
 pub use medium::mapped::Mapped;
-pub use medium::{
-    CrashImages, Durability, LINE_BYTES, Medium, Model, Region, WORD_BYTES, checksum,
-};
+pub use medium::{Durability, LINE_BYTES, Medium, WORD_BYTES, checksum};
 pub use wal::{
-    Ending, Inspection, Label, MAX_PADDING_BYTES, Options, Policy, Records, Stats, Wal,
-    footprint_bytes,
+    Ending, Inspection, MAX_PADDING_BYTES, Options, Policy, Records, Stats, Wal, footprint_bytes,
 };

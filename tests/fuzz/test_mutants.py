@@ -1,4 +1,6 @@
+import json
 import re
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from crashsim._logs.catalog import MUTANTS, POLICIES, SOUND, Broken, is_example
 from crashsim._logs.smallest_case import WORKLOADS, hunt
 
 SOURCE = Path(__file__).parents[2] / "rust_core" / "src" / "wal"
+SAVED = Path(__file__).parents[1] / "log" / "saved"
 
 #: What each example's fault must look like, so that none is caught by accident.
 SYMPTOMS = {
@@ -89,3 +92,15 @@ def test_replay_refuses_what_is_no_saved_violation(cli, tmp_path):
         code, _, err = cli("replay", tmp_path / name)
         assert code == 2
         assert name in err
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("v1-*.json")), ids=lambda path: path.stem)
+def test_a_violation_saved_by_the_first_release_replays(cli, path, monkeypatch, tmp_path):
+    # From another folder the saved path leads nowhere, so only the module's name can work.
+    copy = Path(shutil.copy(path, tmp_path))
+    monkeypatch.chdir(tmp_path)
+    saved = json.loads(copy.read_text())
+    assert saved["functions"]["program"]["module"] == "crashsim._logs.workloads"
+    code, out, _ = cli("replay", copy)
+    assert code == 1
+    assert saved["report"][0].rpartition(": ")[2] in out

@@ -57,7 +57,8 @@ impl Budget {
     pub fn room_for(&self, written_bytes: usize, before: Load, after: Load) -> Result<usize> {
         let needed_bytes = written_bytes + MAX_PADDING_BYTES + after.largest_bytes;
         let reachable_bytes = self.ring_bytes - before.live_bytes;
-        // A change that adds no weight passes even a store that was filled under another budget.
+        // A store that was filled under another budget may be over the limit. It still takes a
+        // change that does not raise `live + 2 * largest`.
         let limit_bytes = self.limit_bytes.max(before.weight_bytes());
         let too_heavy_bytes = after.weight_bytes().saturating_sub(limit_bytes);
         match too_heavy_bytes.max(needed_bytes.saturating_sub(reachable_bytes)) {

@@ -114,8 +114,8 @@ impl<M: Medium> Kv<M> {
         let change = Change { key, value };
         self.admit(state, &[change])?;
         change.encode(&mut state.buffer);
-        // Made after the commit, the key would be read back only once the record's lines had
-        // drained, and the work on the index could not overlap that wait.
+        // The index's key is built before the commit. Built after its fence, it could not be read
+        // back until the record's stores had drained, so the index's work would wait for them too.
         let key = Key::new(key);
         let lsn = self.wal.append_and_commit(&state.buffer)?;
         state.index.apply_keyed(key, change, lsn);

@@ -8,8 +8,6 @@ pub(crate) mod read_only;
 use std::ops::RangeInclusive;
 use std::{fmt, io};
 
-pub use emulated::{CrashImages, Model, Region};
-
 /// The unit that a flush acts on.
 pub const LINE_BYTES: usize = 64;
 

@@ -4,63 +4,11 @@ use std::io;
 use std::ops::Range;
 
 use super::commit::Pad;
-use super::entry::{Sink, footprint};
-use super::header::HEADER_BYTES;
+use super::entry::footprint;
+use super::options::Policy;
 use super::progress::Pending;
-use super::ring::{Position, Ring};
-use super::{Policy, Wal};
+use super::state::Wal;
 use crate::{Error, Lsn, Medium, Result};
-
-/// Writes consecutive bytes of the ring, with non-temporal stores if `STREAM`.
-///
-/// It is passed by value to all that is not inlined, so that it stays in registers: a store to the
-/// stack would queue behind the non-temporal ones.
-pub(super) struct RingSink<'a, M, const STREAM: bool> {
-    medium: &'a M,
-    ring: Ring,
-    /// May be the ring's end, if nothing has wrapped yet.
-    offset: usize,
-}
-
-impl<M: Medium, const STREAM: bool> RingSink<'_, M, STREAM> {
-    #[inline(always)]
-    fn put_unwrapped(&mut self, bytes: &[u8]) {
-        if bytes.is_empty() {
-            return;
-        }
-        if STREAM {
-            self.medium.ntstore(self.offset, bytes);
-        } else {
-            self.medium.store(self.offset, bytes);
-        }
-        self.offset += bytes.len();
-    }
-
-    #[cold]
-    fn put_wrapped(medium: &M, ring: Ring, offset: usize, bytes: &[u8]) -> usize {
-        let (first, rest) = bytes.split_at(ring.end_offset() - offset);
-        let mut sink = RingSink::<M, STREAM> {
-            medium,
-            ring,
-            offset,
-        };
-        sink.put_unwrapped(first);
-        sink.offset = HEADER_BYTES;
-        sink.put_unwrapped(rest);
-        sink.offset
-    }
-}
-
-impl<M: Medium, const STREAM: bool> Sink for RingSink<'_, M, STREAM> {
-    #[inline(always)]
-    fn put(&mut self, bytes: &[u8]) {
-        if self.offset + bytes.len() <= self.ring.end_offset() {
-            self.put_unwrapped(bytes);
-        } else {
-            self.offset = Self::put_wrapped(self.medium, self.ring, self.offset, bytes);
-        }
-    }
-}
 
 impl<M: Medium> Wal<M> {
     /// Appends a record and returns its LSN. It is certain to be durable only once committed.
@@ -89,7 +37,8 @@ impl<M: Medium> Wal<M> {
         if records.is_empty() {
             return Ok(Vec::new());
         }
-        // The caller's code runs here, once, before there is a reservation for it to break.
+        // `as_ref` is the caller's code, so it runs once, before we reserve: it could panic, or
+        // give another length the second time.
         let payloads: Vec<&[u8]> = records.iter().map(AsRef::as_ref).collect();
         let mut next = self.append_records(&payloads, false)?.0;
         let lsns = payloads.iter().map(|payload| {
@@ -181,15 +130,6 @@ impl<M: Medium> Wal<M> {
         match self.codec.ring.size_bytes as usize {
             ring_bytes if size_bytes > ring_bytes => too_large(size_bytes, ring_bytes),
             _ => Ok(size_bytes),
-        }
-    }
-
-    #[inline]
-    pub(super) fn sink<const STREAM: bool>(&self, at: Position) -> RingSink<'_, M, STREAM> {
-        RingSink {
-            medium: &self.medium,
-            ring: self.codec.ring,
-            offset: at.offset,
         }
     }
 }

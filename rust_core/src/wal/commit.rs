@@ -4,9 +4,10 @@ use std::io;
 use std::ops::Range;
 
 use super::entry::Sink;
+use super::options::Policy;
 use super::progress::Pending;
 use super::ring::lines_in;
-use super::{Policy, Wal};
+use super::state::Wal;
 use crate::{Lsn, Medium, Result};
 
 /// Whether a streaming commit may move the log's end to the end of its line. Truncating and closing
@@ -24,7 +25,8 @@ impl<M: Medium> Wal<M> {
     /// It waits only for earlier records, flushes those of other threads too, and needs no room.
     pub fn commit(&self, lsn: Lsn) -> Result<()> {
         let end_lsn = self.require_at_most_end(lsn)?;
-        // The durable position only ever stops between batches, so one byte stands for them all.
+        // The durable position only stops between batches, so once a record's first byte is
+        // durable, its whole batch is.
         self.commit_before((lsn.0 + 1).min(end_lsn.0), Pad::Yes)
     }
 

@@ -121,8 +121,9 @@ impl Codec {
             .expect("XXH3 accepts its own secret")
     }
 
-    /// The digest of a lone, short payload, unless it turns out to wrap. Taken before reserving, it
-    /// overlaps the previous commit's drain. A long one gains more by overlapping its own stores.
+    /// The digest of a single short payload, computed before reserving, while the previous commit's
+    /// stores are still draining. It is discarded if the payload wraps. A long payload is hashed
+    /// later, while its own stores drain.
     #[inline(always)]
     pub fn digest_ahead(&self, payloads: &[&[u8]]) -> Option<u64> {
         match payloads {
@@ -175,7 +176,8 @@ impl Codec {
                 first_word,
                 durable_lsn,
             };
-            // Apart, because one wide load of two fresh words stalls until they reach the cache.
+            // Two calls, because one 16-byte load of two words that were just stored would stall
+            // until they reach the cache.
             sink.put(&first_word.to_le_bytes());
             sink.put(&durable_lsn.to_le_bytes());
             let (words, rest) = payload.as_chunks::<WORD_BYTES>();
@@ -231,7 +233,7 @@ impl Codec {
             first_word,
             durable_lsn: 0,
         };
-        // Nothing is read or allocated on the word of a length that does not fit.
+        // A length that does not fit is never used to read or to allocate.
         if !fits(head.size_bytes()) {
             return None;
         }

@@ -1,11 +1,12 @@
-//! Logs by path.
+//! Creating and opening a log by the path of its file.
 
 use std::io;
 use std::path::Path;
 
 use super::header::Header;
-use super::recovery::{OnDamage, require_capacity};
-use super::{Label, Options, Wal};
+use super::options::{OnDamage, Options};
+use super::recovery::require_capacity;
+use super::state::Wal;
 use crate::medium::mapped::{LogFile, Mapped, NewFile, sync_name};
 use crate::{Error, Result};
 
@@ -45,7 +46,8 @@ impl Wal {
         let file = LogFile::open(path).map_err(at(path))?;
         let medium = Mapped::new(file, options.flush_only).map_err(at(path))?;
         // No blocks are allocated to a file that is not ours.
-        Label::require(options.label, Header::find(&medium, on_damage)?.0.label)?;
+        let (header, _) = Header::find(&medium, on_damage)?;
+        header.require_label(options.label)?;
         medium.file().fill_holes().map_err(at(path))?;
         // Without this sync a power cut can lose the name, and all that we go on to commit.
         sync_name(path).map_err(at(path))?;

@@ -17,14 +17,12 @@
 
 use std::io;
 
-use super::Label;
-use super::recovery::OnDamage;
-use super::ring::{FIRST_LSN, Ring};
+use super::options::OnDamage;
+use super::ring::{FIRST_LSN, HEADER_BYTES, Ring};
 use crate::medium::{LINE_BYTES, Medium, WORD_BYTES, checksum};
-use crate::{Error, Result};
+use crate::{Error, Label, Result};
 
 pub(super) const VERSION: u16 = 1;
-pub(super) const HEADER_BYTES: usize = 2 * LINE_BYTES;
 pub(super) const MIN_CAPACITY_BYTES: usize = 512;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"PMWAL\0\0\0");
@@ -174,6 +172,22 @@ impl Header {
             // An interrupted creation leaves at most one slot with the magic and no valid header.
             None if versions.iter().all(Option::is_some) => Err(Error::CorruptHeader),
             None => Err(Error::NotALog),
+        }
+    }
+
+    /// Refuses a log that the holder of the `expected` label cannot read.
+    pub fn require_label(&self, expected: Option<Label>) -> Result<()> {
+        let Some(expected) = expected else {
+            return Ok(());
+        };
+        let found = self.label;
+        match found.filter(|found| found.name() == expected.name()) {
+            None => Err(Error::WrongLabel { expected, found }),
+            Some(found) if found.version() > expected.version() => Err(Error::NewerVersion {
+                found: found.version(),
+                supported: expected.version(),
+            }),
+            Some(_) => Ok(()),
         }
     }
 

@@ -3,14 +3,13 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::Label;
 use super::entry::Codec;
 use super::file::at;
 use super::header::{Header, Slot, VERSION};
-use super::recovery::OnDamage;
+use super::options::OnDamage;
 use super::scan::{Ending, scan};
 use crate::medium::read_only::ReadOnlyFile;
-use crate::{Error, Lsn, Result};
+use crate::{Error, Label, Lsn, Result};
 
 /// What recovery would find in a file.
 ///
@@ -141,7 +140,7 @@ impl Source {
         }
     }
 
-    /// Whether what looked like damage at `lsn` is that.
+    /// Whether what looked like damage at `lsn` is real, and not a race with a writer.
     ///
     /// A writer may have filled the log's end between our reading it and our finding a later record.
     /// That record shows that `lsn` was durable by then, so a second look finds it whole, unless it

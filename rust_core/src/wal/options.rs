@@ -3,8 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::Label;
-use crate::Error;
+use crate::{Error, Label};
 
 /// When and how records reach the medium. A log written with one policy opens with any other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -51,6 +50,13 @@ impl FromStr for Policy {
             Error::InvalidArgument(format!("unknown policy {name:?}; choose one of {known}"))
         })
     }
+}
+
+/// What to do about damage to committed data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnDamage {
+    Refuse,
+    KeepPrefix,
 }
 
 /// How to open a log. A bare [`Policy`] converts into the defaults for it.

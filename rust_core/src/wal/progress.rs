@@ -51,8 +51,8 @@ pub(super) struct Progress {
     changed: Condvar,
 }
 
-/// What every append writes. On a line of its own, so that it does not take the fields that appends
-/// only read from core to core with it; on one line, so that a core fetches it once for both.
+/// The two positions that every append writes. They share one cache line, so that a core fetches
+/// both at once, and are alone on it, to avoid false sharing with the fields that appends only read.
 #[repr(align(128))]
 struct Positions {
     reserved: Atomic,
@@ -94,7 +94,8 @@ impl Progress {
         self.positions.durable.load()
     }
 
-    /// `durable`, once it is past any early range that its finisher missed: what readers go by.
+    /// The durable position for readers: `durable`, first advanced over any early range that the
+    /// thread which finished the range before it did not notice.
     #[inline]
     pub fn settle(&self) -> u64 {
         if self.watched.load() != 0 {
@@ -187,7 +188,8 @@ impl Progress {
         }
     }
 
-    /// The writer before us is usually a few nanoseconds from done.
+    /// Spins until `durable` reaches `start_lsn`, and says whether it did. The writer before us is
+    /// usually a few nanoseconds from done.
     fn await_turn(&self, start_lsn: u64) -> bool {
         let outcome = spin(|| {
             if self.durable() == start_lsn {

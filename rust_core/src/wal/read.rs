@@ -3,8 +3,8 @@
 use std::fmt;
 use std::iter::FusedIterator;
 
-use super::Wal;
 use super::entry::{Codec, Entry};
+use super::state::Wal;
 use crate::medium::WORD_BYTES;
 use crate::{Error, Lsn, Medium, Result};
 
@@ -68,8 +68,8 @@ impl<M: Medium> Wal<M> {
         }
     }
 
-    /// Why nothing whole starts at a durable `lsn`. Only a walk from the log's start tells a
-    /// damaged record from an LSN that was never given out.
+    /// The error for a durable `lsn` at which no valid record starts. Only a walk from the log's
+    /// start tells a damaged record from an LSN that was never given out.
     #[cold]
     fn explain_miss(&self, lsn: Lsn) -> Error {
         let mut walk = self.records();

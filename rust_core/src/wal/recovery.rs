@@ -4,18 +4,12 @@ use std::io;
 use std::ops::Range;
 
 use super::header::{Header, MIN_CAPACITY_BYTES, Slot};
+use super::options::{OnDamage, Options};
 use super::ring::Ring;
 use super::scan::{Ending, scan};
-use super::{Label, Options, Wal};
+use super::state::Wal;
 use crate::medium::LINE_BYTES;
 use crate::{Error, Medium, Result};
-
-/// What to do about damage to committed data.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum OnDamage {
-    Refuse,
-    KeepPrefix,
-}
 
 impl<M: Medium> Wal<M> {
     /// Makes an empty log that fills `medium`, in place of whatever it held.
@@ -55,7 +49,7 @@ impl<M: Medium> Wal<M> {
 
     pub(super) fn recover(medium: M, options: Options, on_damage: OnDamage) -> Result<Self> {
         let (old, slot) = Header::find(&medium, on_damage)?;
-        Label::require(options.label, old.label)?;
+        old.require_label(options.label)?;
         let found = scan(&medium, &old);
         if let (Ending::Corrupt(lsn), OnDamage::Refuse) = (found.ending, on_damage) {
             return Err(Error::Corrupt { lsn });

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use super::header::HEADER_BYTES;
 use crate::medium::LINE_BYTES;
 
+/// The room that the header's two copies take.
+pub(super) const HEADER_BYTES: usize = 2 * LINE_BYTES;
 pub(super) const FIRST_LSN: u64 = HEADER_BYTES as u64;
 
-// An LSN and its offset then lie equally far into a line.
+// So an LSN and its offset have the same remainder modulo the line size.
 const _: () = assert!(HEADER_BYTES.is_multiple_of(LINE_BYTES));
 
 /// The whole lines of the medium that follow the header.

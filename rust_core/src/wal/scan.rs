@@ -59,7 +59,8 @@ pub(super) fn scan(medium: &impl Medium, header: &Header) -> Scan {
         };
         let (size_bytes, continues) = match codec.read_entry(medium, at, limit_lsn, committed) {
             Some(Entry::Filler { size_bytes }) => (size_bytes, false),
-            // A record that vouches for itself is forged, and no salvage would get past it.
+            // A durable LSN past the record's own is forged. If it counted, even a salvaged log
+            // would be `Corrupt`.
             Some(Entry::Record(head))
                 if codec.verify(medium, &head) && head.durable_lsn <= at.lsn =>
             {

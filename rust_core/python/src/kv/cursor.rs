@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 
-use super::{PyKv, with_store};
+use super::store::{PyKv, with_store};
 
 pub type Range = (Edge<Vec<u8>>, Edge<Vec<u8>>);
 

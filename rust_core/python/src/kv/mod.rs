@@ -2,20 +2,21 @@
 
 mod bench;
 mod cursor;
+mod store;
 mod transaction;
 
 use std::ops::Bound::{self as Edge, Excluded, Included, Unbounded};
 use std::path::PathBuf;
 
-use pmwal_kv::{Error, Kv};
+use pmwal_kv::Kv;
 use pyo3::exceptions::{PyKeyError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 
-use crate::arguments::bytes;
-use crate::errors::{self, CORRUPT, ERROR, INVALID_ARGUMENT, LOG_FULL, NOT_A_LOG, TOO_LARGE};
+use crate::errors::INVALID_ARGUMENT;
 use crate::target::{Emulated, Open, Target, options};
 use cursor::{Cursor, Range, view};
+use store::{Data, PyKv, Store, either, to_py, with_store};
 use transaction::PyTransaction;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -28,63 +29,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 fn mutable_mapping(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     py.import("collections.abc")?.getattr("MutableMapping")
 }
-
-/// A file has its own variant, so that its calls to the medium are not dynamic.
-enum Store {
-    File(Box<Kv>),
-    Region(Box<Kv<Emulated>>),
-}
-
-macro_rules! either {
-    ($store:expr, $kv:ident => $body:expr) => {
-        match $store {
-            $crate::kv::Store::File($kv) => $body,
-            $crate::kv::Store::Region($kv) => $body,
-        }
-    };
-}
-
-/// Evaluates a fallible expression of the store, without the GIL.
-macro_rules! with_store {
-    ($this:expr, $py:expr, $kv:ident => $body:expr) => {
-        $this.0
-            .with($py, |store| $crate::kv::either!(store, $kv => $body))
-            .and_then(|result| result.map_err($crate::kv::to_py))
-    };
-}
-use {either, with_store};
-
-fn to_py(error: Error) -> PyErr {
-    let message = error.to_string();
-    match error {
-        Error::Full { .. } => LOG_FULL.new_err(message),
-        Error::TooLarge { .. } => TOO_LARGE.new_err(message),
-        Error::NotAStore(_) => NOT_A_LOG.new_err(message),
-        Error::ForeignRecord { lsn } => Python::attach(|py| {
-            let error = CORRUPT.new_err(message);
-            let failure = error.value(py).setattr("lsn", u64::from(lsn)).err();
-            failure.unwrap_or(error)
-        }),
-        Error::Log(error) => errors::to_py(error),
-        _ => ERROR.new_err(message),
-    }
-}
-
-/// A key or a value: the bytes of any buffer.
-struct Data(Vec<u8>);
-
-impl FromPyObject<'_, '_> for Data {
-    type Error = PyErr;
-
-    fn extract(value: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        Ok(Self(bytes(&value)?.as_bytes().to_vec()))
-    }
-}
-
-/// An ordered, durable mapping of bytes to bytes, with pmemkv's operations. Make one with
-/// `Kv.create` or `Kv.open`. Each change is durable when its call returns; threads may share it.
-#[pyclass(name = "Kv", module = "rust_core", frozen, mapping, weakref)]
-struct PyKv(Open<Store>);
 
 impl PyKv {
     fn new(

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pmwal_kv::Transaction;
 use pyo3::prelude::*;
 
-use super::{Data, PyKv, with_store};
+use super::store::{Data, PyKv, with_store};
 use crate::errors::CLOSED;
 
 /// Puts and removes that a crash keeps all or none of. Nobody sees them before `commit`.

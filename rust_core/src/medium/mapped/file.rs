@@ -74,7 +74,7 @@ pub(crate) struct NewFile {
 impl NewFile {
     /// Makes a locked and fully allocated file beside `path`.
     pub(crate) fn create(path: &Path, size_bytes: u64) -> io::Result<(Self, LogFile)> {
-        // Only a courtesy, to fail before allocating: `publish` is what cannot overwrite.
+        // This only fails early, before allocating. It is `publish` that never overwrites.
         if path.symlink_metadata().is_ok() {
             return Err(io::Error::from_raw_os_error(libc::EEXIST));
         }

@@ -6,7 +6,7 @@ use std::arch::x86_64::{
     _mm_stream_si128, _mm256_loadu_si256, _mm256_stream_si256,
 };
 
-use super::Mapping;
+use super::mapping::Mapping;
 use crate::medium::{LINE_BYTES, WORD_BYTES};
 
 /// The best flush instruction that this processor has.

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::{Error, Result};
-
 /// The name and version of the format of a log's records, for a structure that is built on a log.
 ///
 /// [`Options::label`](crate::Options::label) stores it in the header of a new log, as part of the
@@ -47,30 +45,15 @@ impl Label {
     }
 
     /// The upper six bytes of a header word.
-    pub(super) fn to_bits(label: Option<Self>) -> u64 {
+    pub(crate) fn to_bits(label: Option<Self>) -> u64 {
         label.map_or(0, |Self { name, version }| {
             u64::from(u32::from_le_bytes(name)) << 32 | u64::from(version) << 16
         })
     }
 
-    pub(super) fn from_bits(word: u64) -> Option<Self> {
+    pub(crate) fn from_bits(word: u64) -> Option<Self> {
         let name = (word >> 32) as u32;
         (name != 0).then(|| Self::new(name.to_le_bytes(), (word >> 16) as u16))
-    }
-
-    /// Refuses a log that the holder of the `expected` label cannot read.
-    pub(super) fn require(expected: Option<Self>, found: Option<Self>) -> Result<()> {
-        let Some(expected) = expected else {
-            return Ok(());
-        };
-        match found.filter(|found| found.name == expected.name) {
-            None => Err(Error::WrongLabel { expected, found }),
-            Some(found) if found.version > expected.version => Err(Error::NewerVersion {
-                found: found.version,
-                supported: expected.version,
-            }),
-            Some(_) => Ok(()),
-        }
     }
 }
 
