@@ -11,7 +11,7 @@ use pmwal::Medium;
 use pmwal_kv::{Kv, Result, Transaction};
 use pyo3::prelude::*;
 
-use super::{PyKv, either, to_py};
+use super::store::{PyKv, either, to_py};
 use crate::errors::INVALID_ARGUMENT;
 
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
