@@ -1,8 +1,9 @@
 //! Arguments of the emulator's methods, refused with errors that name the cause.
 
+use pmwal::explore::Count;
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyMemoryView};
+use pyo3::types::{PyBytes, PyInt, PyMemoryView};
 
 use crate::errors::{Class, INVALID_ARGUMENT, OUT_OF_RANGE};
 
@@ -79,4 +80,11 @@ pub fn bytes<'py>(data: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
         return Err(PyTypeError::new_err(message));
     };
     Ok(view.call_method0("tobytes")?.cast_into()?)
+}
+
+/// A count of states, as a Python integer.
+pub fn big_integer<'py>(py: Python<'py>, count: &Count) -> PyResult<Bound<'py, PyAny>> {
+    let bytes = PyBytes::new(py, &count.to_le_bytes());
+    py.get_type::<PyInt>()
+        .call_method1("from_bytes", (bytes, "little"))
 }

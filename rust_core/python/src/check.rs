@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pmwal::Region;
-use pmwal::explore::{Check, Count, Failure, Report, Violation};
+use pmwal::explore::{Check, Failure, Report, Violation};
 use pmwal::internal::{self, Ack, Case, Crash, Event, Fault, Loss, Subject};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyInt};
+use pyo3::types::PyDict;
 
-use crate::arguments::Seed;
+use crate::arguments::{Seed, big_integer};
 use crate::errors::{CHECK_ERROR, INVALID_ARGUMENT};
 use crate::promise::{Lent, values};
 use crate::region::{PyRegion, shape};
@@ -228,12 +228,6 @@ fn error(failure: Failure) -> PyErr {
         Failure::InvalidArgument(message) => INVALID_ARGUMENT.new_err(message),
         other => CHECK_ERROR.new_err(other.to_string()),
     }
-}
-
-pub fn big_integer<'py>(py: Python<'py>, count: &Count) -> PyResult<Bound<'py, PyAny>> {
-    let bytes = PyBytes::new(py, &count.to_le_bytes());
-    py.get_type::<PyInt>()
-        .call_method1("from_bytes", (bytes, "little"))
 }
 
 fn report_fields(py: Python<'_>, report: Report) -> PyResult<Bound<'_, PyDict>> {

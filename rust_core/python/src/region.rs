@@ -7,8 +7,7 @@ use pmwal::{CrashImages, Medium, Model, Region, WORD_BYTES};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::arguments::{Seed, Size, Word, bytes, integer};
-use crate::check::big_integer;
+use crate::arguments::{Seed, Size, Word, big_integer, bytes, integer};
 use crate::errors::{CLOSED, INVALID_ARGUMENT, OUT_OF_RANGE, to_py};
 use crate::promise;
 
