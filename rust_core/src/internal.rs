@@ -7,7 +7,7 @@ use std::ops::Range;
 pub use crate::explore::case::{Case, Crash};
 pub use crate::explore::explain::{Event, Timeline};
 pub use crate::explore::points::Loss;
-pub use crate::explore::runner::{Cause, Fault, Subject};
+pub use crate::explore::subject::{Cause, Fault, Subject};
 use crate::explore::{self, Check, Count, Failure, Report, Violation};
 pub use crate::host::{Host, set_host};
 pub use crate::medium::emulated::region::check_size;

@@ -2,11 +2,11 @@
 
 use std::sync::MutexGuard;
 
-use super::Count;
 use super::advice::advise;
 use super::case::{Act, Crash};
 use super::explain::Timeline;
 use super::points::{Loss, Points};
+use crate::medium::emulated::count::Count;
 use crate::medium::emulated::image::Image;
 use crate::medium::emulated::run::{MAX_TRACE_BYTES, Run};
 use crate::{Error, LINE_BYTES, Medium, Region, Result, WORD_BYTES};

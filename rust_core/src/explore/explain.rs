@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::case::{Act, Case};
 use super::points::Loss;
-use super::runner::Cause;
+use super::subject::Cause;
 use crate::Model;
 use crate::medium::WORD_BYTES;
 use crate::medium::emulated::image::{LINE_WORDS, overlap};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::Useless;
+use super::report::Useless;
 use super::runner::Recording;
 use crate::Model;
 use crate::medium::LINE_BYTES;

@@ -39,12 +39,16 @@ mod budget;
 pub(crate) mod by_hand;
 pub(crate) mod case;
 pub(crate) mod explain;
+mod history;
 mod lint;
+mod options;
 pub(crate) mod points;
 mod report;
+mod rerun;
 pub(crate) mod runner;
 pub(crate) mod search;
 pub(crate) mod shrink;
+pub(crate) mod subject;
 mod watchdog;
 
 use std::error::Error;
@@ -54,58 +58,17 @@ pub use explain::Violation;
 pub use report::{Failure, Report, Useless};
 
 pub use crate::medium::emulated::count::Count;
-use crate::medium::emulated::region::check_size;
 use crate::medium::emulated::trace::Ack;
 pub use crate::schedule::{Deadlock, Mutex};
 use crate::{Model, Region};
-use runner::{Cause, Fault, Subject};
+use options::Options;
+use subject::{Cause, Fault, Subject};
 
 /// What the checked code returns. A panic counts as an error too, but prints on every attempt to
 /// shrink the failure.
 pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 type Setup<'a> = Box<dyn Fn(&Region) -> Outcome + 'a>;
-
-const MAX_CRASHES: usize = 16;
-
-/// The options of a search.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Options {
-    pub size_bytes: usize,
-    pub model: Model,
-    pub crashes: usize,
-    pub process_crashes: bool,
-    pub schedules: usize,
-    pub seed: u64,
-    pub max_runs: u64,
-    pub max_time: Duration,
-    pub timeout: Duration,
-}
-
-impl Options {
-    fn validate(&self) -> Result<(), Failure> {
-        let refuse = |message: String| Err(Failure::InvalidArgument(message));
-        if let Err(error) = check_size(self.size_bytes) {
-            return refuse(error.to_string());
-        }
-        if !(1..=MAX_CRASHES).contains(&self.crashes) {
-            return refuse(format!(
-                "crashes must be from 1 to {MAX_CRASHES}, not {}",
-                self.crashes
-            ));
-        }
-        let zeros = [
-            ("schedules", self.schedules == 0),
-            ("max_runs", self.max_runs == 0),
-            ("the time budget", self.max_time.is_zero()),
-            ("timeout", self.timeout.is_zero()),
-        ];
-        match zeros.iter().find(|(_, is_zero)| *is_zero) {
-            Some((name, _)) => refuse(format!("{name} must be above 0")),
-            None => Ok(()),
-        }
-    }
-}
 
 /// A search of every crash of a program. See the [module](self) for an example.
 #[must_use]

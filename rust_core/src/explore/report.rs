@@ -3,9 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::runner::Cause;
-use super::{Count, Violation};
+use super::explain::Violation;
+use super::subject::Cause;
 use crate::Model;
+use crate::medium::emulated::count::Count;
 
 /// What a check that found nothing has covered. `{}` prints the verdict.
 #[derive(Clone, Debug)]

@@ -1,13 +1,15 @@
 //! Calls of the user's code, each on a region of its own.
 
 use std::any::Any;
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::{fmt, mem};
 
+use super::options::Options;
+use super::report::Failure;
+use super::subject::{Fault, Subject};
 use super::watchdog::Watchdog;
-use super::{Failure, Options};
 use crate::Region;
 use crate::medium::emulated::held::Past;
 use crate::medium::emulated::image::Image;
@@ -23,49 +25,6 @@ const TIMEOUTS_PER_PROGRAM: u64 = 10;
 
 const STALL_HINT: &str = ". The threads of run_threads may wait for each other only at a \
                           `crashsim.Lock`, or `explore::Mutex` in Rust: any other wait stalls them all";
-
-/// The code under test.
-pub trait Subject {
-    /// Prepares the memory.
-    fn setup(&mut self, mem: &Region) -> Result<(), Fault>;
-    /// Does the work that crashes.
-    fn program(&mut self, mem: &Region) -> Result<(), Fault>;
-    /// Judges a crash state and, if `resumes`, goes on from it.
-    fn recover(&mut self, mem: &Region, acked: &[Ack], resumes: bool) -> Result<(), Fault>;
-}
-
-/// An error of the code under test.
-#[derive(Debug)]
-pub struct Cause {
-    pub(crate) message: String,
-    pub(crate) original: Option<Box<dyn Any + Send + Sync>>,
-}
-
-impl From<String> for Cause {
-    fn from(message: String) -> Self {
-        Self {
-            message,
-            original: None,
-        }
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-/// Why a call did not succeed.
-#[derive(Debug)]
-pub enum Fault {
-    /// The code failed.
-    Wrong(Cause),
-    /// The search must stop, as after Ctrl-C.
-    Stop(Cause),
-    /// The call ran out of time.
-    Late,
-}
 
 /// What one call left behind.
 pub(crate) struct Finished {

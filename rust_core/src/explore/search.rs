@@ -7,15 +7,18 @@ use std::time::Instant;
 use num_bigint::BigUint;
 
 use super::budget::Budget;
+use super::history::Story;
 use super::lint::Lint;
 use super::points::{Loss, Points};
-use super::runner::{Fault, Finished, Recording, Runner};
-use super::{Count, Failure, Report, shrink};
+use super::report::{Failure, Report};
+use super::runner::{Finished, Recording, Runner};
+use super::shrink;
+use super::subject::Fault;
 use crate::dice::Dice;
+use crate::medium::emulated::count::Count;
 use crate::medium::emulated::held::Past;
 use crate::medium::emulated::path::Path;
 use crate::medium::emulated::run::{Facts, Origin};
-use crate::medium::emulated::trace::Ack;
 use crate::schedule::Schedule;
 
 /// The share of the budget for recording schedules.
@@ -24,34 +27,6 @@ const RECORDING_SHARE: f64 = 0.25;
 const SHALLOW_SHARE: f64 = 0.1;
 /// The share of a pass that searches in order. The rest samples the points that were too large.
 const ORDERED_SHARE: f64 = 0.8;
-
-/// How the search came to a state.
-pub(crate) struct Story<'r> {
-    pub recording: &'r Recording,
-    pub crashes: Vec<Loss>,
-    pub acked: Vec<Ack>,
-    /// How many crashes this pass goes through.
-    pub depth: usize,
-}
-
-impl Story<'_> {
-    pub fn resumes(&self) -> bool {
-        self.crashes.len() < self.depth
-    }
-
-    /// The story after one more crash, at the current one of `points`, and the state it leaves.
-    fn crash(&self, past: &Arc<Past>, points: &Points<'_>, loss: Loss) -> (Self, Arc<Origin>) {
-        let story = Self {
-            crashes: [&self.crashes[..], &[loss]].concat(),
-            acked: [&self.acked, &past.trace.acks[..points.acks]].concat(),
-            ..*self
-        };
-        (
-            story,
-            Origin::new(points.crash(loss), Some(Arc::clone(past))),
-        )
-    }
-}
 
 /// What a pass covered.
 #[derive(Default)]

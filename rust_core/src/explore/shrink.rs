@@ -8,11 +8,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Failure;
-use super::case::{Case, Enactment, Verdict};
+use super::case::Case;
 use super::explain::{Timeline, Violation};
-use super::runner::{Fault, Finished, Recording, Runner};
-use super::search::Story;
+use super::history::Story;
+use super::report::Failure;
+use super::rerun::{Enactment, Verdict, timeout};
+use super::runner::{Finished, Recording, Runner};
+use super::subject::Fault;
 use crate::medium::emulated::run::Origin;
 use crate::medium::emulated::view::View;
 use crate::schedule::Schedule;
@@ -241,12 +243,4 @@ pub(super) fn explain_timeout(
         Ok(done) => timeout(runner, &done),
         Err(failure) => failure,
     }
-}
-
-pub(super) fn timeout(runner: &Runner<'_>, done: &Enactment) -> Failure {
-    Failure::TimedOut(format!(
-        "recovery did not return within {:?}. If it is only slow, raise `timeout`. Its state:\n\n{}",
-        runner.options.timeout,
-        Timeline::of(&done.acts)
-    ))
 }
