@@ -11,9 +11,8 @@ use std::sync::Arc;
 use super::image::{line_of, overlap, word_from, word_mask};
 use super::machine::Machine;
 use super::path::Path;
-use super::torn::Torn;
 use super::trace::{Op, Trace};
-use super::view::{OpenWord, View};
+use super::view::{OpenWord, Torn, View};
 use crate::medium::WORD_BYTES;
 
 /// A finished run, and those before it, up to the program's.

@@ -12,7 +12,6 @@ pub(crate) mod machine;
 pub(crate) mod path;
 pub(crate) mod region;
 pub(crate) mod run;
-mod torn;
 pub(crate) mod trace;
 pub(crate) mod view;
 
