@@ -13,7 +13,7 @@ from hypothesis.errors import InvalidDefinition
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from crashsim.strategies import Crash, crashes
-from rust_core import Region
+from rust_core import Region, _crash_points, _keep_history
 
 #: How often a trial crash comes after the step, is of the process alone, and has another after it.
 _AFTER_STEP, _PROCESS_ONLY, _AGAIN = 0.25, 0.3, 0.3
@@ -30,8 +30,8 @@ class Life:
     window: tuple[int, int] = (0, 0)
     structure: Any = None
     earlier_crashes: int = 0
-    #: The window's moments at which most is undecided, once they have been worked out.
-    _peaks: list[int] | None = None
+    #: The crash points in the window, which lie just before its fences; computed on first use.
+    _points: list[int] | None = None
 
     def promise(self, value: object) -> None:
         self.promises.append((self.mem.clock, value))
@@ -43,7 +43,7 @@ class Life:
         """Move the window to what was written since it last moved, if anything was."""
         wrote = self.mem.clock > self.window[1]
         if wrote:
-            self.window, self._peaks = (self.window[1], self.mem.clock), None
+            self.window, self._points = (self.window[1], self.mem.clock), None
         return wrote
 
     def crashed(self, crash: Crash) -> Region:
@@ -51,11 +51,11 @@ class Life:
         all would fall in an operation's long copy, and next to none in its short commit."""
         since, until = self.window
         if crash.seed % 2 and crash.percent < 100 and not crash.process_only:
-            if self._peaks is None:
-                self._peaks = [at for at, _ in self.mem._crash_points() if since <= at < until]
-            if self._peaks:
-                peak = self._peaks[crash.seed // 2 % len(self._peaks)]
-                return self.mem.rewind(peak).crash(crash.seed)
+            if self._points is None:
+                self._points = [at for at, _ in _crash_points(self.mem) if since <= at < until]
+            if self._points:
+                point = self._points[crash.seed // 2 % len(self._points)]
+                return self.mem.rewind(point).crash(crash.seed)
         return crash.apply(self.mem, since, until)
 
 
@@ -75,7 +75,7 @@ class Crashing(RuleBasedStateMachine):
         self._trial_seed = 0
 
     def _begin(self, mem: Region) -> None:
-        mem._keep_history()
+        _keep_history(mem)
         self._life = Life(mem, [])
 
     def _recover(self, life: Life) -> None:
@@ -106,13 +106,13 @@ class Crashing(RuleBasedStateMachine):
             self._try_crashes()
 
     def _try_crashes(self) -> None:
-        # Not seeded by the steps before, so that a failure stays when Hypothesis removes them.
+        # The seed ignores earlier steps, so that a failure stays when Hypothesis removes them.
         since, until = self._life.window
-        dice = Random(self._trial_seed << 32 | until - since)
+        rng = Random(self._trial_seed << 32 | until - since)
         for _ in range(self.trials):
             told: list[str] = []
             try:
-                self._survive(_roll(dice), told)
+                self._survive(_draw_trial(rng), told)
             except Exception:
                 for text in told:
                     self._tell(text)
@@ -124,7 +124,7 @@ class Crashing(RuleBasedStateMachine):
             if crash.process_only and not self.process_crashes:
                 crash = Crash(crash.percent, crash.seed)
             mem = life.crashed(crash)
-            mem._keep_history()
+            _keep_history(mem)
             told.append(_describe(crash, mem.clock, life, is_first=life is self._life))
             kept = [promise for promise in life.promises if promise[0] <= mem.clock]
             life = Life(mem, kept, (mem.clock, mem.clock), None, life.earlier_crashes + 1)
@@ -133,15 +133,15 @@ class Crashing(RuleBasedStateMachine):
         return life
 
 
-def _roll(dice: Random) -> list[Crash]:
+def _draw_trial(rng: Random) -> list[Crash]:
     """One trial. A crash of the process loses nothing by itself, so a power cut follows it."""
 
     def crash(process_only: bool) -> Crash:
-        percent = 100 if dice.random() < _AFTER_STEP else dice.randrange(100)
-        return Crash(percent, dice.getrandbits(32), process_only)
+        percent = 100 if rng.random() < _AFTER_STEP else rng.randrange(100)
+        return Crash(percent, rng.getrandbits(32), process_only)
 
-    first = crash(dice.random() < _PROCESS_ONLY)
-    return [first, crash(False)] if first.process_only or dice.random() < _AGAIN else [first]
+    first = crash(rng.random() < _PROCESS_ONLY)
+    return [first, crash(False)] if first.process_only or rng.random() < _AGAIN else [first]
 
 
 def _describe(crash: Crash, clock: int, life: Life, *, is_first: bool) -> str:

@@ -5,11 +5,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-import rust_core
 from crashsim._search import saved
 from crashsim._search.job import Job, Program, Recover, Resume
 from crashsim._search.report import Comparison, CrashViolation, Report, report_from, violation_from
 from crashsim._search.watchdog import interruptible
+from rust_core import _replay, _search
 
 MODELS = ("word", "line", "eadr")
 
@@ -65,21 +65,21 @@ def check(
         max_seconds=max_seconds,
     )
     with interruptible() as interrupt:
-        fields = rust_core._search(job, interrupt)
+        fields = _search(job, interrupt)
     if "case" not in fields:
         return report_from(fields)
     violation = violation_from(fields, job)
     if save is not None:
-        violation.add_note(_save(violation, os.fspath(save)))
+        violation.add_note(_save(violation, job, os.fspath(save)))
     raise violation
 
 
-def _save(violation: CrashViolation, path: str) -> str:
+def _save(violation: CrashViolation, job: Job, path: str) -> str:
     try:
         violation.save(path)
     except OSError as error:
         return f"It could not be saved to {path}: {error.strerror}"
-    if None in violation._record["functions"].values():
+    if None in saved.function_names(job).values():
         return f"Replay it with: crashsim.replay({path!r}, program=..., recover=...)"
     return f"Replay it with: python -m crashsim replay {shlex.quote(path)}"
 
@@ -127,6 +127,6 @@ def replay(
     given = {"program": program, "recover": recover, "setup": setup, "resume": resume}
     job, case = saved.read(Path(path), given, timeout)
     with interruptible() as interrupt:
-        fields = rust_core._replay(job, interrupt, case)
+        fields = _replay(job, interrupt, case)
     if fields is not None:
         raise violation_from(fields, job)

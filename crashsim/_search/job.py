@@ -1,6 +1,7 @@
 """The user's functions and options, checked once, in the form that the Rust search reads."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -53,7 +54,7 @@ class Job:
         if not isinstance(self.seed, Integral):
             raise InvalidArgument(f"seed must be an integer, not {self.seed!r}")
 
-    def vet(self, role: str, returned: object) -> None:
+    def check_result(self, role: str, returned: object) -> None:
         """Refuses a result which shows that a function did not run, or meant to reject a state."""
         if role == "recover" and self.resume is not None and not inspect.iscoroutine(returned):
             return  # It is for `resume`.
@@ -68,12 +69,12 @@ class Job:
     @staticmethod
     def describe(error: BaseException) -> str | None:
         """The message of an error that rejects a state, or None for one that ends the search."""
-        kind = type(error)
         # `pytest.fail` is a verdict although it is no Exception; `hypothesis.assume` is not one.
-        is_verdict = isinstance(error, Exception) or kind.__name__ == "Failed"
-        if not is_verdict or kind.__module__ == "hypothesis.errors":
+        pytest, hypothesis = sys.modules.get("pytest"), sys.modules.get("hypothesis.errors")
+        is_verdict = isinstance(error, (Exception, pytest.fail.Exception) if pytest else Exception)
+        if not is_verdict or (hypothesis and isinstance(error, hypothesis.HypothesisException)):
             return None
-        text = f"{kind.__name__}: {error}".removesuffix(": ")
+        text = f"{type(error).__name__}: {error}".removesuffix(": ")
         if len(text) > _MAX_CAUSE_CHARACTERS:
             text = f"{text[:_MAX_CAUSE_CHARACTERS]}..."
         return text.encode(errors="backslashreplace").decode()

@@ -71,16 +71,21 @@ class CrashViolation(AssertionError):
     `offset`, `size` and `source`. `advice` says what to change. `__cause__` is recovery's error.
     """
 
-    model: str
-    crashes: int
-    acked: list[Any]
-    lost: list[Event]
-    survived: list[Event]
-    advice: list[str]
-    _events: list[Event]
-    _power_cuts: list[bool]
-    _record: dict[str, Any]
     _is_drawn = False
+
+    def __init__(self, *args: object, fields: dict[str, Any] | None = None) -> None:
+        super().__init__(*args)
+        if fields is not None:  # pickle passes only `args`, and restores the attributes itself
+            self.__cause__, self._record = fields["cause"], fields["record"]
+            self.model: str = self._record["model"]
+            self.acked: list[Any] = fields["acked"]
+            self.advice = [_shorten(paragraph) for paragraph in fields["advice"]]
+            events: list[Event] = fields["events"]
+            self._events = [event._replace(source=_shorten(event.source)) for event in events]
+            self.lost = [event for event in self._events if event.lost_words]
+            self.survived = [event for event in self._events if event.survived_words]
+            self._power_cuts = [is_power for _, is_power, _ in fields["case"][1]]
+            self.crashes = len(self._power_cuts)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the small file that `crashsim.replay` and `python -m crashsim replay` reproduce."""
@@ -106,20 +111,9 @@ CrashViolation.__module__ = Report.__module__ = "crashsim"
 
 def violation_from(fields: dict[str, Any], job: Job) -> CrashViolation:
     events = [Event(*event) for event in fields["events"]]
-    cause: BaseException = fields["cause"]
-    text = _with_code(fields["text"], {event.source for event in events}, cause)
-    violation = CrashViolation(_shorten(text))
-    violation.__cause__ = cause
-    violation.model = job.model
-    violation.acked = fields["acked"]
-    violation.advice = [_shorten(paragraph) for paragraph in fields["advice"]]
-    violation._events = [event._replace(source=_shorten(event.source)) for event in events]
-    violation.lost = [event for event in violation._events if event.lost_words]
-    violation.survived = [event for event in violation._events if event.survived_words]
-    violation._power_cuts = [is_power for _, is_power, _ in fields["case"][1]]
-    violation.crashes = len(violation._power_cuts)
-    violation._record = saved.record(job, fields["case"], str(violation))
-    return violation
+    text = _shorten(_with_code(fields["text"], {e.source for e in events}, fields["cause"]))
+    record = saved.record(job, fields["case"], text)
+    return CrashViolation(text, fields=fields | {"events": events, "record": record})
 
 
 def _with_code(text: str, sources: Iterable[str], cause: BaseException) -> str:

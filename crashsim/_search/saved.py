@@ -31,14 +31,13 @@ Case = tuple[list[int], list[tuple[int, bool, dict[int, int]]], bool]
 
 def record(job: Job, case: Case, report: str) -> dict[str, Any]:
     schedule, crashes, resumes = case
-    functions = {role: getattr(job, role) for role in SIGNATURES}
     return {
         "format": FORMAT,
         "version": VERSION,
         "size": int(job.size),
         "model": job.model,
         "seed": int(job.seed),
-        "functions": {role: _name(f) for role, f in functions.items() if f is not None},
+        "functions": function_names(job),
         "schedule": schedule,
         "crashes": [
             {
@@ -51,6 +50,10 @@ def record(job: Job, case: Case, report: str) -> dict[str, Any]:
         "resumes": resumes,
         "report": report.splitlines(),
     }
+
+
+def function_names(job: Job) -> dict[str, dict[str, Any] | None]:
+    return {role: _name(f) for role in SIGNATURES if (f := getattr(job, role)) is not None}
 
 
 def _name(function: Any) -> dict[str, Any] | None:
@@ -93,11 +96,8 @@ def read(path: Path, given: dict[str, Any], timeout: float | None) -> tuple[Job,
         crashes = [_crash(crash) for crash in saved["crashes"]]
         case = [_count(choice) for choice in saved["schedule"]], crashes, saved["resumes"] is True
         size, model, seed = _count(saved["size"]), str(saved["model"]), int(saved["seed"])
-        names = {role: saved["functions"][role] for role in ("program", "recover")}
-        names |= {
-            role: saved["functions"][role] for role in SIGNATURES if role in saved["functions"]
-        }
-        names = {role: _checked_name(name) for role, name in names.items()}
+        roles = [r for r in SIGNATURES if r in ("program", "recover") or r in saved["functions"]]
+        names = {role: _checked_name(saved["functions"][role]) for role in roles}
         if not crashes:
             raise ValueError("it lists no crash")
     except KeyError as error:

@@ -2,12 +2,19 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from types import TracebackType
 
-import rust_core
 from crashsim._search.job import refuse_lazy
 from crashsim._search.watchdog import interrupt_thread
-from rust_core import CheckError, InvalidArgument, Region
+from rust_core import (
+    CheckError,
+    InvalidArgument,
+    Region,
+    _blocked,
+    _Panic,
+    _released,
+    _run_threads,
+    _step,
+)
 
 MAX_THREADS = 256
 
@@ -26,25 +33,25 @@ def run_threads(mem: Region, *threads: Callable[[], object], seed: int | None = 
         raise InvalidArgument("run_threads takes a Region, then functions without arguments")
     if not 1 <= len(threads) <= MAX_THREADS:
         raise InvalidArgument(f"run_threads takes 1 to {MAX_THREADS} threads, not {len(threads)}")
-    if rust_core._step():
+    if _step():
         raise InvalidArgument("run_threads cannot be nested")
-    crew = _Crew(threads)
+    group = _ThreadGroup(threads)
     try:
         # The scheduler blocks its caller, and this thread must stay free for Ctrl-C or a timeout.
-        threading.Thread(target=crew.run, args=(mem, seed), daemon=True).start()
-        crew.wait()
+        threading.Thread(target=group.run, args=(mem, seed), daemon=True).start()
+        group.wait()
     except BaseException:
-        crew.stop()
+        group.stop()
         raise
-    for error in crew.errors:
+    for error in group.errors:
         # The scheduler ends a deadlock by unwinding the waiters, which Python sees as a panic.
-        if crew.deadlock is None or type(error).__name__ != "PanicException":
+        if group.deadlock is None or not isinstance(error, _Panic):
             raise error
-    if crew.deadlock is not None:
-        raise CheckError(crew.deadlock)
+    if group.deadlock is not None:
+        raise CheckError(group.deadlock)
 
 
-class _Crew:
+class _ThreadGroup:
     """The threads of one `run_threads`."""
 
     def __init__(self, functions: Sequence[Callable[[], object]]) -> None:
@@ -57,7 +64,7 @@ class _Crew:
 
     def run(self, mem: Region, seed: int | None) -> None:
         try:
-            self.deadlock = mem._run_threads(len(self._functions), self._body, seed)
+            self.deadlock = _run_threads(mem, len(self._functions), self._body, seed)
         except BaseException as error:
             self.errors.append(error)
         finally:
@@ -97,24 +104,19 @@ class Lock:
 
     def acquire(self) -> None:
         """Wait for the lock."""
-        if not rust_core._step():
+        if not _step():
             self._lock.acquire()
             return
         while not self._lock.acquire(blocking=False):
-            rust_core._blocked()
+            _blocked()
 
     def release(self) -> None:
         """Give the lock up."""
         self._lock.release()
-        rust_core._released()
+        _released()
 
     def __enter__(self) -> None:
         self.acquire()
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.release()

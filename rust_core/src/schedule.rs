@@ -55,7 +55,7 @@ struct State {
     panic: Option<Box<dyn Any + Send>>,
 }
 
-struct Baton {
+struct Scheduler {
     state: sync::Mutex<State>,
     turns: Vec<Condvar>,
     first_thread: u32,
@@ -67,7 +67,7 @@ struct Baton {
 thread_local! {
     static ACTIVE: Cell<bool> = const { Cell::new(false) };
     static SYNCHRONISED: Cell<bool> = const { Cell::new(false) };
-    static CURRENT: RefCell<Option<(Arc<Baton>, usize)>> = const { RefCell::new(None) };
+    static CURRENT: RefCell<Option<(Arc<Scheduler>, usize)>> = const { RefCell::new(None) };
 }
 
 /// Whether the scheduler runs the calling thread.
@@ -126,11 +126,11 @@ pub fn released() {
 }
 
 fn with_state(change: impl FnOnce(&mut State, usize)) {
-    if let Some((baton, me)) = is_active()
+    if let Some((scheduler, me)) = is_active()
         .then(|| CURRENT.with_borrow(Clone::clone))
         .flatten()
     {
-        change(&mut baton.lock(), me);
+        change(&mut scheduler.lock(), me);
     }
 }
 
@@ -158,8 +158,9 @@ pub(crate) fn os_thread() -> usize {
 
 /// Offers the turn to the others, and returns the caller's number when it may go on.
 fn pause(status: Status, uses_memory: bool) -> u32 {
-    let (baton, me) = (CURRENT.with_borrow(Clone::clone)).expect("an active thread has a baton");
-    let mut state = baton.lock();
+    let (scheduler, me) =
+        (CURRENT.with_borrow(Clone::clone)).expect("an active thread has a scheduler");
+    let mut state = scheduler.lock();
     if uses_memory {
         state.fruitless_waits = 0;
     }
@@ -167,16 +168,16 @@ fn pause(status: Status, uses_memory: bool) -> u32 {
     drop(state);
     if next != Some(me) {
         host::wait(|| {
-            baton.hand_to(next);
-            baton.wait_for_turn(me);
+            scheduler.hand_to(next);
+            scheduler.wait_for_turn(me);
         });
     }
-    if status == Status::Blocked && baton.lock().deadlock.is_some() && !thread::panicking() {
+    if status == Status::Blocked && scheduler.lock().deadlock.is_some() && !thread::panicking() {
         resume_unwind(Box::new(Deadlock {
             threads: Vec::new(),
         }));
     }
-    baton.first_thread + me as u32
+    scheduler.first_thread + me as u32
 }
 
 impl State {
@@ -221,7 +222,7 @@ impl State {
     }
 }
 
-impl Baton {
+impl Scheduler {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -271,7 +272,7 @@ pub(crate) fn run(
     body: &(dyn Fn(usize) + Sync),
 ) -> thread::Result<Result<(), Deadlock>> {
     let first = (count > 0).then(|| schedule.choose(count, false));
-    let baton = Arc::new(Baton {
+    let scheduler = Arc::new(Scheduler {
         state: sync::Mutex::new(State {
             schedule: std::mem::replace(schedule, Schedule::seeded(0)),
             statuses: vec![Status::Ready; count],
@@ -289,12 +290,12 @@ pub(crate) fn run(
     host::wait(|| {
         thread::scope(|scope| {
             for me in 0..count {
-                let baton = &baton;
-                scope.spawn(move || baton.run_thread(me, body));
+                let scheduler = &scheduler;
+                scope.spawn(move || scheduler.run_thread(me, body));
             }
         });
     });
-    let mut state = baton.lock();
+    let mut state = scheduler.lock();
     std::mem::swap(schedule, &mut state.schedule);
     if let Some(panic) = state.panic.take() {
         return Err(panic);

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from crashsim import CrashViolation, check, replay, run_threads
-from rust_core import Region
+from rust_core import Region, _crash_points, _explain, _record
 from sim.common.errors import InputError
 
 GOLDEN = Path(__file__).parents[1] / "data" / "checking" / "violation-v1.json"
@@ -198,8 +198,8 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path, monkeypatch, change, messa
 
 def test_a_recorded_history_gives_its_crash_points_and_explains_an_image():
     region = Region(128)
-    region._record("store", "list.c:10", 0, data=DATA)
-    region._record("store", "list.c:11", 64, data=b"\x01")
-    assert region._crash_points() == [(2, 4)]
-    text = region._explain(2, bytes(64) + b"\x01" + bytes(63))
+    _record(region, "store", "list.c:10", 0, data=DATA)
+    _record(region, "store", "list.c:11", 64, data=b"\x01")
+    assert _crash_points(region) == [(2, 4)]
+    text = _explain(region, 2, bytes(64) + b"\x01" + bytes(63))
     assert "the store at list.c:10 needs a clwb" in text

@@ -6,6 +6,7 @@ use std::time::Duration;
 use pmwal::Region;
 use pmwal::explore::{Check, Failure, Report, Violation};
 use pmwal::internal::{self, Ack, Case, Crash, Event, Fault, Loss, Subject};
+use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -15,6 +16,7 @@ use crate::promise::{Lent, values};
 use crate::region::{PyRegion, shape};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("_Panic", module.py().get_type::<PanicException>())?;
     module.add_function(wrap_pyfunction!(_search, module)?)?;
     module.add_function(wrap_pyfunction!(_replay, module)?)?;
     module.add_function(wrap_pyfunction!(_step, module)?)?;
@@ -41,7 +43,7 @@ struct Job<'py> {
     /// The message of an exception that rejects a state, or None for one that ends the search.
     describe: Bound<'py, PyAny>,
     /// Raises if what a function returned shows that it did not do its work.
-    vet: Bound<'py, PyAny>,
+    check_result: Bound<'py, PyAny>,
 }
 
 impl Job<'_> {
@@ -74,7 +76,7 @@ impl Job<'_> {
 
     fn call(&self, role: &str, function: &Bound<'_, PyAny>, mem: &Region) -> Result<(), Fault> {
         let returned = function.call1((PyRegion::from(mem.clone()),));
-        self.vet(role, returned.map_err(stop)?)
+        self.check_result(role, returned.map_err(stop)?)
     }
 
     fn judge(&self, mem: &Region, acked: &[Ack], resumes: bool) -> Result<(), Fault> {
@@ -87,12 +89,12 @@ impl Job<'_> {
             let resumed = resume.call1((&mem, returned.1));
             returned = ("resume", resumed.map_err(|error| self.fault(error))?);
         }
-        self.vet(returned.0, returned.1)
+        self.check_result(returned.0, returned.1)
     }
 
-    fn vet(&self, role: &str, returned: Bound<'_, PyAny>) -> Result<(), Fault> {
+    fn check_result(&self, role: &str, returned: Bound<'_, PyAny>) -> Result<(), Fault> {
         if !returned.is_none() {
-            self.vet.call1((role, returned)).map_err(stop)?;
+            self.check_result.call1((role, returned)).map_err(stop)?;
         }
         Ok(())
     }

@@ -13,6 +13,11 @@ use crate::promise;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyRegion>()?;
+    module.add_function(wrap_pyfunction!(_run_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(_crash_points, module)?)?;
+    module.add_function(wrap_pyfunction!(_explain, module)?)?;
+    module.add_function(wrap_pyfunction!(_keep_history, module)?)?;
+    module.add_function(wrap_pyfunction!(_record, module)?)?;
     module.add_function(wrap_pyfunction!(checksum, module)?)
 }
 
@@ -276,65 +281,70 @@ impl PyRegion {
         )?;
         Ok(self.region()?.rewind(clock).map_err(to_py)?.into())
     }
+}
 
-    /// Runs `body(0)` to `body(count - 1)` under the scheduler. `body` must catch everything.
-    /// Returns the description of a deadlock, if there was one.
-    fn _run_threads(
-        &self,
-        count: usize,
-        body: Py<PyAny>,
-        seed: Option<Seed>,
-    ) -> PyResult<Option<String>> {
-        let region = self.region()?;
-        if let Some(seed) = seed {
-            region.seed_threads(seed.0);
-        }
-        let run = |index| Python::attach(|py| drop(body.call1(py, (index,))));
-        Ok(region
-            .run_threads(count, run)
-            .err()
-            .map(|deadlock| deadlock.to_string()))
+/// Runs `body(0)` to `body(count - 1)` under the scheduler. `body` must catch everything.
+/// Returns the description of a deadlock, if there was one.
+#[pyfunction]
+fn _run_threads(
+    mem: &PyRegion,
+    count: usize,
+    body: Py<PyAny>,
+    seed: Option<Seed>,
+) -> PyResult<Option<String>> {
+    let region = mem.region()?;
+    if let Some(seed) = seed {
+        region.seed_threads(seed.0);
     }
+    let run = |index| Python::attach(|py| drop(body.call1(py, (index,))));
+    Ok(region
+        .run_threads(count, run)
+        .err()
+        .map(|deadlock| deadlock.to_string()))
+}
 
-    /// The clocks of the power cuts that cover the history, with each one's number of images.
-    fn _crash_points<'py>(&self, py: Python<'py>) -> PyResult<Vec<(u64, Bound<'py, PyAny>)>> {
-        let points = internal::crash_points(self.region()?).map_err(to_py)?;
-        points
-            .iter()
-            .map(|(clock, count)| Ok((*clock, big_integer(py, count)?)))
-            .collect()
-    }
+/// The clocks of the power cuts that cover the history, with each one's number of images.
+#[pyfunction]
+fn _crash_points<'py>(mem: &PyRegion, py: Python<'py>) -> PyResult<Vec<(u64, Bound<'py, PyAny>)>> {
+    let points = internal::crash_points(mem.region()?).map_err(to_py)?;
+    points
+        .iter()
+        .map(|(clock, count)| Ok((*clock, big_integer(py, count)?)))
+        .collect()
+}
 
-    /// What a power cut at `clock` that leaves `image` has lost and kept, and what is missing.
-    fn _explain(&self, clock: u64, image: &[u8]) -> PyResult<String> {
-        internal::explain(self.region()?, clock, image).map_err(to_py)
-    }
+/// What a power cut at `clock` that leaves `image` has lost and kept, and what is missing.
+#[pyfunction]
+fn _explain(mem: &PyRegion, clock: u64, image: &[u8]) -> PyResult<String> {
+    internal::explain(mem.region()?, clock, image).map_err(to_py)
+}
 
-    /// Remembers all history from now on, not only the recent part.
-    fn _keep_history(&self) -> PyResult<()> {
-        self.region().map(internal::keep_history)
-    }
+/// Remembers all history from now on, not only the recent part.
+#[pyfunction]
+fn _keep_history(mem: &PyRegion) -> PyResult<()> {
+    mem.region().map(internal::keep_history)
+}
 
-    /// Runs a "store" of `data`, a "flush" of `n` bytes or an "sfence" that was recorded at `label`.
-    #[pyo3(signature = (kind, label, off = Size(0), n = Size(0), data = None))]
-    fn _record(
-        &self,
-        kind: &str,
-        label: &str,
-        off: Size,
-        n: Size,
-        data: Option<&[u8]>,
-    ) -> PyResult<()> {
-        let kinds = [Kind::Store, Kind::NtStore, Kind::Flush, Kind::Sfence];
-        let Some(kind) = kinds.into_iter().find(|known| known.name() == kind) else {
-            return Err(INVALID_ARGUMENT.new_err(format!("unknown operation {kind:?}")));
-        };
-        let data = data.filter(|_| kind.is_store()).unwrap_or_default();
-        let len = if kind.is_store() { data.len() } else { n.0 };
-        let region = self.holding(off.0, len)?;
-        internal::apply(region, kind, off.0..off.0 + len, data, Some(label));
-        Ok(())
-    }
+/// Runs a "store" of `data`, a "flush" of `n` bytes or an "sfence" that was recorded at `label`.
+#[pyfunction]
+#[pyo3(signature = (mem, kind, label, off = Size(0), n = Size(0), data = None))]
+fn _record(
+    mem: &PyRegion,
+    kind: &str,
+    label: &str,
+    off: Size,
+    n: Size,
+    data: Option<&[u8]>,
+) -> PyResult<()> {
+    let kinds = [Kind::Store, Kind::NtStore, Kind::Flush, Kind::Sfence];
+    let Some(kind) = kinds.into_iter().find(|known| known.name() == kind) else {
+        return Err(INVALID_ARGUMENT.new_err(format!("unknown operation {kind:?}")));
+    };
+    let data = data.filter(|_| kind.is_store()).unwrap_or_default();
+    let len = if kind.is_store() { data.len() } else { n.0 };
+    let region = mem.holding(off.0, len)?;
+    internal::apply(region, kind, off.0..off.0 + len, data, Some(label));
+    Ok(())
 }
 
 /// The iterator of `Region.crash_images`.

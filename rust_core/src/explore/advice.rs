@@ -20,7 +20,7 @@ pub(crate) fn advise(timeline: &Timeline, needed: &BTreeSet<usize>) -> Vec<Strin
     // if no other does. After an earlier crash than the last, recovery has coped with its loss.
     let last_crash = timeline.crashes.len() - 1;
     if advice.is_empty() {
-        let in_flight = lost().filter(|&index| events[index].fated_by == last_crash);
+        let in_flight = lost().filter(|&index| events[index].settled_by == last_crash);
         advice = distinct(in_flight.map(|index| about_in_flight(events, index, needed)));
     }
     if advice.is_empty() {
@@ -61,13 +61,13 @@ fn about_nothing_lost(events: &[Event], last_crash: usize) -> String {
 }
 
 /// The first event after the crash that lost a store.
-fn end_of_flight(events: &[Event], lost: &Event) -> usize {
-    events.partition_point(|event| event.run <= lost.fated_by)
+fn end_of_run(events: &[Event], lost: &Event) -> usize {
+    events.partition_point(|event| event.run <= lost.settled_by)
 }
 
 /// The later step that relies on a lost store: one that had to survive, or else the last promise.
 fn deadline(events: &[Event], index: usize, needed: &BTreeSet<usize>) -> Option<usize> {
-    let later = index + 1..end_of_flight(events, &events[index]);
+    let later = index + 1..end_of_run(events, &events[index]);
     let survivor = needed.range(later.clone()).next().copied();
     survivor.or_else(|| later.rev().find(|&step| events[step].kind == Kind::Ack))
 }
@@ -84,7 +84,7 @@ fn about_in_flight(events: &[Event], index: usize, needed: &BTreeSet<usize>) -> 
         );
     }
     let earlier = needed.range(..index).next_back().map(|&at| &events[at]);
-    match earlier.filter(|survivor| survivor.fated_by == lost.fated_by) {
+    match earlier.filter(|survivor| survivor.settled_by == lost.settled_by) {
         Some(survivor) => format!(
             "wrong order: {} survived without {}, which comes after it. A flush or fence alone \
              cannot cure this: make the later store first and persist it or, if each needs the \
@@ -100,7 +100,7 @@ fn about_in_flight(events: &[Event], index: usize, needed: &BTreeSet<usize>) -> 
 fn about_late(events: &[Event], index: usize, deadline: Option<usize>) -> String {
     let lost = &events[index];
     let before = deadline.map_or("the crash".into(), |deadline| name(&events[deadline]));
-    let between = &events[index + 1..deadline.unwrap_or(end_of_flight(events, lost))];
+    let between = &events[index + 1..deadline.unwrap_or(end_of_run(events, lost))];
     let mut paragraph = missing(lost, &events[..index], between, &before);
     if deadline.is_some_and(|deadline| events[deadline].run > lost.run) {
         paragraph += match lost.kind {

@@ -19,7 +19,7 @@ impl Budget {
         }
     }
 
-    /// From 0 to 1, by whichever budget is nearer its end.
+    /// The share that is spent, from 0 to 1: of the runs or of the time, whichever is larger.
     pub fn spent(&self) -> f64 {
         self.time_spent()
             .max(self.runs as f64 / self.max_runs as f64)

@@ -3,7 +3,7 @@
 use std::sync::MutexGuard;
 
 use super::advice::advise;
-use super::case::{Act, Crash};
+use super::case::{Crash, CrashedRun};
 use super::explain::Timeline;
 use super::points::{Loss, Points};
 use crate::medium::emulated::count::Count;
@@ -61,7 +61,7 @@ pub(crate) fn explain(region: &Region, clock: u64, image: &[u8]) -> Result<Strin
     let (_, crash) = crash
         .strike(&machine, region.size_bytes())
         .ok_or_else(impossible)?;
-    let timeline = Timeline::of(&[Act {
+    let timeline = Timeline::of(&[CrashedRun {
         crash,
         ops: run.trace.ops_before(clock).to_vec(),
         next_op: run.trace.next_step(clock).cloned(),

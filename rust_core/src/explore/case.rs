@@ -31,7 +31,7 @@ pub struct Case {
 }
 
 /// One run up to its crash.
-pub(crate) struct Act {
+pub(crate) struct CrashedRun {
     pub crash: Crash,
     /// The operations that had begun.
     pub ops: Vec<Op>,

@@ -1,9 +1,9 @@
-//! A failure as a story: what ran, where it crashed, and what became of each store in flight.
+//! The timeline of a failure: what ran, where it crashed, and what became of each store in flight.
 
 use std::fmt;
 use std::ops::Range;
 
-use super::case::{Act, Case};
+use super::case::{Case, CrashedRun};
 use super::points::Loss;
 use super::subject::Cause;
 use crate::Model;
@@ -35,7 +35,7 @@ pub struct Event {
     /// Its words that a crash could have lost but kept: each offset, and the value it replaced.
     pub survived: Vec<(usize, u64)>,
     /// The crash that lost or kept them.
-    pub fated_by: usize,
+    pub settled_by: usize,
 }
 
 /// The operations and crashes of a case, in order.
@@ -48,16 +48,16 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub(crate) fn of(acts: &[Act]) -> Self {
+    pub(crate) fn of(runs: &[CrashedRun]) -> Self {
         let mut timeline = Self {
             events: Vec::new(),
             crashes: Vec::new(),
         };
-        for (run, act) in acts.iter().enumerate() {
+        for (run, crashed) in runs.iter().enumerate() {
             let shown = |op: &&Op| op.end_clock() > op.clock;
             timeline
                 .events
-                .extend(act.ops.iter().filter(shown).map(|op| Event {
+                .extend(crashed.ops.iter().filter(shown).map(|op| Event {
                     kind: op.kind,
                     thread: op.thread,
                     range: op.range.clone(),
@@ -66,30 +66,32 @@ impl Timeline {
                     run,
                     lost: Vec::new(),
                     survived: Vec::new(),
-                    fated_by: run,
+                    settled_by: run,
                 }));
-            timeline.crashes.push((act.crash.loss, place(act, run)));
-            if act.crash.loss == Loss::Power {
-                for (&line, stores) in &act.machine.dirty {
-                    timeline.settle_line(act, run, line, stores);
+            timeline
+                .crashes
+                .push((crashed.crash.loss, place(crashed, run)));
+            if crashed.crash.loss == Loss::Power {
+                for (&line, stores) in &crashed.machine.dirty {
+                    timeline.settle_line(crashed, run, line, stores);
                 }
             }
         }
         timeline
     }
 
-    fn settle_line(&mut self, act: &Act, run: usize, line: usize, stores: &[Pending]) {
+    fn settle_line(&mut self, crashed: &CrashedRun, run: usize, line: usize, stores: &[Pending]) {
         for word in 0..LINE_WORDS {
             let offset = line + word * WORD_BYTES;
             let stores = Vec::from_iter(stores.iter().filter(|s| usize::from(s.word) == word));
-            let landed = match act.crash.words.get(&offset) {
+            let landed = match crashed.crash.words.get(&offset) {
                 Some(kept) => stores
                     .iter()
                     .rposition(|s| s.value == *kept)
                     .map_or(0, |last| last + 1),
                 None => stores.len(),
             };
-            let mut before = act.machine.durable.word(offset);
+            let mut before = crashed.machine.durable.word(offset);
             for (index, store) in stores.into_iter().enumerate() {
                 let after = self
                     .events
@@ -99,7 +101,7 @@ impl Timeline {
                     .last_mut()
                     .filter(|_| store.value != before)
                 {
-                    event.fated_by = run;
+                    event.settled_by = run;
                     match index < landed {
                         true => event.survived.push((offset, before)),
                         false => event.lost.push(offset),
@@ -118,7 +120,7 @@ impl Timeline {
         words: fn(&Event) -> Vec<usize>,
     ) -> fmt::Result {
         let has_threads = self.events.iter().any(|event| event.thread != 0);
-        let fated = |event: &&Event| event.fated_by == crash && !words(event).is_empty();
+        let fated = |event: &&Event| event.settled_by == crash && !words(event).is_empty();
         let events = Vec::from_iter(self.events.iter().filter(fated));
         let skipped = events.len().saturating_sub(LISTED_STORES);
         if skipped > 0 {
@@ -141,16 +143,16 @@ impl Timeline {
     }
 }
 
-fn place(act: &Act, run: usize) -> String {
+fn place(crashed: &CrashedRun, run: usize) -> String {
     let of = if run == 0 {
         "the program"
     } else {
         "the recovery"
     };
-    match &act.next_op {
+    match &crashed.next_op {
         None => format!("at the end of {of}"),
         Some(op) => {
-            let when = if op.clock < act.crash.clock {
+            let when = if op.clock < crashed.crash.clock {
                 "inside"
             } else {
                 "before"

@@ -15,7 +15,7 @@ use crate::medium::emulated::trace::Ack;
 use crate::medium::emulated::view::View;
 
 /// How the search came to a state.
-pub(crate) struct Story<'r> {
+pub(crate) struct CrashHistory<'r> {
     pub recording: &'r Recording,
     pub crashes: Vec<Loss>,
     pub acked: Vec<Ack>,
@@ -23,20 +23,20 @@ pub(crate) struct Story<'r> {
     pub depth: usize,
 }
 
-impl Story<'_> {
+impl CrashHistory<'_> {
     pub fn resumes(&self) -> bool {
         self.crashes.len() < self.depth
     }
 
-    /// The story after one more crash, at the current one of `points`, and the state it leaves.
+    /// The history after one more crash, at the current one of `points`, and the state it leaves.
     pub fn crash(&self, past: &Arc<Past>, points: &Points<'_>, loss: Loss) -> (Self, Arc<Origin>) {
-        let story = Self {
+        let history = Self {
             crashes: [&self.crashes[..], &[loss]].concat(),
             acked: [&self.acked, &past.trace.acks[..points.acks]].concat(),
             ..*self
         };
         (
-            story,
+            history,
             Origin::new(points.crash(loss), Some(Arc::clone(past))),
         )
     }
@@ -47,7 +47,7 @@ impl Case {
     ///
     /// A word that stayed undecided through one crash may be decided after the next. So this goes
     /// backwards, and holds each crash to the values that a later one inherited from it.
-    pub(crate) fn of(story: &Story<'_>, origin: &Origin, view: &View) -> Self {
+    pub(crate) fn of(history: &CrashHistory<'_>, origin: &Origin, view: &View) -> Self {
         let last = view.narrow(&origin.machine);
         let earlier = origin
             .past
@@ -62,7 +62,7 @@ impl Case {
         );
         let mut later: BTreeMap<usize, [Candidate; LINE_WORDS]> = BTreeMap::new();
         let mut crashes = Vec::new();
-        for (start, &loss) in starts.iter().zip(&story.crashes).rev() {
+        for (start, &loss) in starts.iter().zip(&history.crashes).rev() {
             let choose = |(&line, contents): (&usize, &Arc<Contents>)| {
                 let mut contents = Contents::clone(contents);
                 for inherited in later
@@ -90,9 +90,9 @@ impl Case {
         }
         crashes.reverse();
         Self {
-            schedule: story.recording.schedule.clone(),
+            schedule: history.recording.schedule.clone(),
             crashes,
-            resumes: story.resumes(),
+            resumes: history.resumes(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Running a case again, crash by crash.
 
-use super::case::{Act, Case};
+use super::case::{Case, CrashedRun};
 use super::explain::Timeline;
 use super::report::Failure;
 use super::runner::{Recording, Runner};
@@ -15,22 +15,22 @@ pub(crate) enum Verdict {
     Impossible,
 }
 
-pub(crate) struct Enactment {
-    pub acts: Vec<Act>,
+pub(crate) struct Rerun {
+    pub runs: Vec<CrashedRun>,
     pub acked: Vec<Ack>,
     pub verdict: Verdict,
 }
 
 impl Case {
     /// Runs the case. Without `judges`, it stops before the last recovery.
-    pub(crate) fn enact(
+    pub(crate) fn rerun(
         &self,
         runner: &mut Runner<'_>,
         recording: &Recording,
         judges: bool,
-    ) -> Result<Enactment, Failure> {
-        let mut done = Enactment {
-            acts: Vec::new(),
+    ) -> Result<Rerun, Failure> {
+        let mut done = Rerun {
+            runs: Vec::new(),
             acked: recording.acked.clone(),
             verdict: Verdict::Impossible,
         };
@@ -47,7 +47,7 @@ impl Case {
             let ops = trace.ops_before(crash.clock).to_vec();
             let acks = ops.iter().filter(|op| op.kind == Kind::Ack).count();
             done.acked.extend_from_slice(&trace.acks[..acks]);
-            done.acts.push(Act {
+            done.runs.push(CrashedRun {
                 next_op: trace.next_step(crash.clock).cloned(),
                 crash,
                 ops,
@@ -74,10 +74,10 @@ impl Case {
     }
 }
 
-pub(super) fn timeout(runner: &Runner<'_>, done: &Enactment) -> Failure {
+pub(super) fn timeout(runner: &Runner<'_>, done: &Rerun) -> Failure {
     Failure::TimedOut(format!(
         "recovery did not return within {:?}. If it is only slow, raise `timeout`. Its state:\n\n{}",
         runner.options.timeout,
-        Timeline::of(&done.acts)
+        Timeline::of(&done.runs)
     ))
 }

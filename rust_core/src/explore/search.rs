@@ -7,18 +7,18 @@ use std::time::Instant;
 use num_bigint::BigUint;
 
 use super::budget::Budget;
-use super::history::Story;
+use super::history::CrashHistory;
 use super::lint::Lint;
 use super::points::{Loss, Points};
 use super::report::{Failure, Report};
 use super::runner::{Finished, Recording, Runner};
 use super::shrink;
 use super::subject::Fault;
-use crate::dice::Dice;
 use crate::medium::emulated::count::Count;
 use crate::medium::emulated::held::Past;
 use crate::medium::emulated::path::Path;
 use crate::medium::emulated::run::{Facts, Origin};
+use crate::rng::SeededRng;
 use crate::schedule::Schedule;
 
 /// The share of the budget for recording schedules.
@@ -58,7 +58,7 @@ impl Coverage {
 struct Search<'s, 'a> {
     runner: &'s mut Runner<'a>,
     budget: Budget,
-    dice: Dice,
+    rng: SeededRng,
     tally: Tally,
     facts: Facts,
     all_schedules: bool,
@@ -71,7 +71,7 @@ pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
     let mut search = Search {
         runner,
         budget: Budget::new(options.max_runs, options.max_time),
-        dice: Dice::new(options.seed),
+        rng: SeededRng::new(options.seed),
         tally: Tally::default(),
         facts: Facts::default(),
         all_schedules: false,
@@ -122,14 +122,14 @@ pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
 impl Search<'_, '_> {
     fn record(&mut self) -> Result<Vec<Recording>, Failure> {
         let mut recordings = Vec::new();
-        let mut schedule = Schedule::seeded(self.dice.seed());
+        let mut schedule = Schedule::seeded(self.rng.seed());
         loop {
             let recording;
             (recording, schedule) = self.runner.record(schedule)?;
             self.facts.unscheduled_threads |= recording.facts.unscheduled_threads;
             self.crashed_a_store |= recording.past.trace.has_stores();
             recordings.push(recording);
-            self.all_schedules = !schedule.advance(self.dice.seed());
+            self.all_schedules = !schedule.advance(self.rng.seed());
             let is_enough = recordings.len() == self.runner.options.schedules
                 || self.budget.spent() > RECORDING_SHARE;
             if self.all_schedules || is_enough {
@@ -141,36 +141,37 @@ impl Search<'_, '_> {
         }
     }
 
-    /// Calls `visit` at each point of each recording, with the story up to that crash. The points
+    /// Calls `visit` at each point of each recording, with the history up to that crash. The points
     /// know their repeated images until the time spent reaches `counts_until`.
     fn walk<'r>(
         &mut self,
         recordings: &'r [Recording],
         depth: usize,
         counts_until: f64,
-        mut visit: impl FnMut(&mut Self, &Story<'r>, &Points<'_>, Loss) -> Result<(), Failure>,
+        mut visit: impl FnMut(&mut Self, &CrashHistory<'r>, &Points<'_>, Loss) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         for recording in recordings {
-            let story = Story {
+            let history = CrashHistory {
                 recording,
                 crashes: Vec::new(),
                 acked: recording.acked.clone(),
                 depth,
             };
             let Past { start, trace, .. } = &*recording.past;
-            let mut points = Points::of_program(start, trace, self.process_may_crash(&story));
+            let mut points = Points::of_program(start, trace, self.process_may_crash(&history));
             points.counts_repeats = self.budget.time_spent() < counts_until;
             while let Some(loss) = points.next() {
-                visit(self, &story, &points, loss)?;
+                visit(self, &history, &points, loss)?;
                 points.counts_repeats = self.budget.time_spent() < counts_until;
             }
         }
         Ok(())
     }
 
-    /// What a last crash of the process leaves is one of the images of a power cut.
-    fn process_may_crash(&self, story: &Story<'_>) -> bool {
-        self.runner.options.process_crashes && story.crashes.len() + 1 < story.depth
+    /// Whether the next crash may be of the process alone. The last one need not be, because a
+    /// power cut that loses nothing leaves the same image.
+    fn process_may_crash(&self, history: &CrashHistory<'_>) -> bool {
+        self.runner.options.process_crashes && history.crashes.len() + 1 < history.depth
     }
 
     /// Searches to `depth` crashes until the budget reaches `end`. Returns whether it saw all.
@@ -188,7 +189,7 @@ impl Search<'_, '_> {
             recordings,
             depth,
             ordered_end,
-            |search, story, points, loss| {
+            |search, history, points, loss| {
                 // Once one point has proved too large, others will be: each gets an even share.
                 let share = match (unfinished, points_left) {
                     (0, 2..) => 0.75,
@@ -197,7 +198,7 @@ impl Search<'_, '_> {
                 points_left -= 1;
                 let limit = search.budget.mark(share, ordered_end);
                 let coverage = if points.counts_repeats {
-                    search.exhaust(story, &story.recording.past, points, loss, limit)?
+                    search.exhaust(history, &history.recording.past, points, loss, limit)?
                 } else {
                     search.tally.has_uncounted = true;
                     Coverage::default()
@@ -213,7 +214,7 @@ impl Search<'_, '_> {
 
         let (start, mut served) = (self.budget.spent(), 0);
         let mut remaining = coverages.iter_mut();
-        self.walk(recordings, depth, 0.0, |search, story, points, loss| {
+        self.walk(recordings, depth, 0.0, |search, history, points, loss| {
             let Some(coverage) = remaining.next().filter(|coverage| !coverage.is_complete) else {
                 return Ok(());
             };
@@ -222,8 +223,8 @@ impl Search<'_, '_> {
             if search.budget.spent() >= limit.min(end) {
                 return Ok(());
             }
-            let (story, origin) = story.crash(&story.recording.past, points, loss);
-            search.sample(&story, &origin, coverage, limit.min(end))
+            let (history, origin) = history.crash(&history.recording.past, points, loss);
+            search.sample(&history, &origin, coverage, limit.min(end))
         })?;
         Ok(coverages.iter().all(|coverage| coverage.is_complete))
     }
@@ -231,13 +232,13 @@ impl Search<'_, '_> {
     /// Runs recovery on each state of one crash that it can tell apart, and crashes those runs.
     fn exhaust(
         &mut self,
-        story: &Story<'_>,
+        history: &CrashHistory<'_>,
         past: &Arc<Past>,
         points: &Points<'_>,
         loss: Loss,
         limit: f64,
     ) -> Result<Coverage, Failure> {
-        let (story, origin) = story.crash(past, points, loss);
+        let (history, origin) = history.crash(past, points, loss);
         let total = origin.machine.undecided_images();
         let mut coverage = Coverage {
             is_complete: false,
@@ -247,10 +248,10 @@ impl Search<'_, '_> {
         };
         let mut path = Path::default();
         while self.budget.spent() < limit {
-            let mut run = self.recover(&story, &origin, path)?;
+            let mut run = self.recover(&history, &origin, path)?;
             coverage.covered += run.view.images();
             path = std::mem::take(&mut run.path);
-            if story.resumes() && !self.exhaust_later(&story, &past_of(&origin, run), limit)? {
+            if history.resumes() && !self.exhaust_later(&history, &past_of(&origin, run), limit)? {
                 break;
             }
             if !path.advance() {
@@ -270,15 +271,18 @@ impl Search<'_, '_> {
 
     fn exhaust_later(
         &mut self,
-        story: &Story<'_>,
+        history: &CrashHistory<'_>,
         past: &Arc<Past>,
         limit: f64,
     ) -> Result<bool, Failure> {
         let mut points =
-            Points::of_recovery(&past.start, &past.trace, self.process_may_crash(story));
+            Points::of_recovery(&past.start, &past.trace, self.process_may_crash(history));
         points.counts_repeats = true;
         while let Some(loss) = points.next() {
-            if !self.exhaust(story, past, &points, loss, limit)?.is_complete {
+            if !self
+                .exhaust(history, past, &points, loss, limit)?
+                .is_complete
+            {
                 return Ok(false);
             }
         }
@@ -289,22 +293,22 @@ impl Search<'_, '_> {
     /// the larger of the two, not their sum.
     fn sample(
         &mut self,
-        story: &Story<'_>,
+        history: &CrashHistory<'_>,
         origin: &Arc<Origin>,
         coverage: &mut Coverage,
         limit: f64,
     ) -> Result<(), Failure> {
         let total = origin.machine.undecided_images();
         let (mut seen, mut covered) = (HashSet::new(), BigUint::ZERO);
-        // The state is made, so it gets one run even if making it used up its share of the time.
+        // Building the state may have used up its share of the time. It still gets one run.
         while seen.is_empty() || !coverage.is_complete && self.budget.spent() < limit {
-            let path = Path::random(self.dice.seed());
-            let run = self.recover(story, origin, path)?;
+            let path = Path::random(self.rng.seed());
+            let run = self.recover(history, origin, path)?;
             if seen.insert(run.path.digest()) {
                 covered += run.view.images();
             }
-            if story.resumes() {
-                self.sample_later(story, &past_of(origin, run))?;
+            if history.resumes() {
+                self.sample_later(history, &past_of(origin, run))?;
             } else {
                 coverage.is_complete = coverage.is_counted && covered == total;
             }
@@ -317,39 +321,43 @@ impl Search<'_, '_> {
         Ok(())
     }
 
-    fn sample_later(&mut self, story: &Story<'_>, past: &Arc<Past>) -> Result<(), Failure> {
-        let with_process = self.process_may_crash(story);
+    fn sample_later(
+        &mut self,
+        history: &CrashHistory<'_>,
+        past: &Arc<Past>,
+    ) -> Result<(), Failure> {
+        let with_process = self.process_may_crash(history);
         let all_points = || Points::of_recovery(&past.start, &past.trace, with_process);
         let mut points = all_points();
-        let chosen = points.nth(self.dice.below(all_points().count()));
+        let chosen = points.nth(self.rng.below(all_points().count()));
         let Some(loss) = chosen.filter(|_| self.budget.spent() < 1.0) else {
             return Ok(());
         };
-        let (story, origin) = story.crash(past, &points, loss);
-        let path = Path::random(self.dice.seed());
-        let run = self.recover(&story, &origin, path)?;
-        if story.resumes() {
-            self.sample_later(&story, &past_of(&origin, run))?;
+        let (history, origin) = history.crash(past, &points, loss);
+        let path = Path::random(self.rng.seed());
+        let run = self.recover(&history, &origin, path)?;
+        if history.resumes() {
+            self.sample_later(&history, &past_of(&origin, run))?;
         }
         Ok(())
     }
 
     fn recover(
         &mut self,
-        story: &Story<'_>,
+        history: &CrashHistory<'_>,
         origin: &Arc<Origin>,
         path: Path,
     ) -> Result<Finished, Failure> {
         self.budget.runs += 1;
-        let run = (self.runner).recover(origin, Some(path), &story.acked, story.resumes());
+        let run = (self.runner).recover(origin, Some(path), &history.acked, history.resumes());
         self.facts.merge(run.facts);
-        self.crashed_a_store |= story.resumes() && run.trace.has_stores();
+        self.crashed_a_store |= history.resumes() && run.trace.has_stores();
         self.all_schedules &= run.schedule.taken.is_empty() && !run.facts.unscheduled_threads;
         match run.outcome {
             Err(Fault::Stop(cause)) => Err(Failure::Program(cause)),
             Err(Fault::Late) => Err(shrink::explain_timeout(
                 self.runner,
-                story,
+                history,
                 origin,
                 &run.view,
             )),
@@ -357,7 +365,7 @@ impl Search<'_, '_> {
                 "given the same bytes, it did not repeat the loads and stores of an earlier run"
                     .into(),
             )),
-            Err(Fault::Wrong(_)) => Err(shrink::explain_failure(self.runner, story, origin, run)),
+            Err(Fault::Wrong(_)) => Err(shrink::explain_failure(self.runner, history, origin, run)),
             Ok(()) => Ok(run),
         }
     }

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use super::case::Case;
 use super::explain::{Timeline, Violation};
-use super::history::Story;
+use super::history::CrashHistory;
 use super::report::Failure;
-use super::rerun::{Enactment, Verdict, timeout};
+use super::rerun::{Rerun, Verdict, timeout};
 use super::runner::{Finished, Recording, Runner};
 use super::subject::Fault;
 use crate::medium::emulated::run::Origin;
@@ -31,14 +31,14 @@ fn allowance() -> impl Iterator<Item = usize> {
 
 pub(super) fn explain_failure(
     runner: &mut Runner<'_>,
-    story: &Story<'_>,
+    history: &CrashHistory<'_>,
     origin: &Arc<Origin>,
     run: Finished,
 ) -> Failure {
     let explain = || {
-        let best = least_lost(runner, story, origin, run)?;
-        let case = Case::of(story, origin, &best.view);
-        let done = case.enact(runner, story.recording, true)?;
+        let best = least_lost(runner, history, origin, run)?;
+        let case = Case::of(history, origin, &best.view);
+        let done = case.rerun(runner, history.recording, true)?;
         if !matches!(done.verdict, Verdict::Failed(_)) {
             let Err(Fault::Wrong(cause)) = best.outcome else {
                 unreachable!("only failed runs are shrunk")
@@ -53,9 +53,9 @@ pub(super) fn explain_failure(
                 "it failed once ({cause}), but not when given the same bytes again{or_else}"
             )));
         }
-        let (case, done) = restore_words(runner, story.recording, case, done)?;
-        let (case, done) = crash_earlier(runner, story.recording, case, done)?;
-        violation(runner, story.recording, case, done)
+        let (case, done) = restore_words(runner, history.recording, case, done)?;
+        let (case, done) = crash_earlier(runner, history.recording, case, done)?;
+        violation(runner, history.recording, case, done)
     };
     match explain() {
         Ok(violation) => Failure::Violation(Box::new(violation)),
@@ -67,7 +67,7 @@ pub(super) fn explain_failure(
 /// what loads saw before it.
 fn least_lost(
     runner: &mut Runner<'_>,
-    story: &Story<'_>,
+    history: &CrashHistory<'_>,
     origin: &Arc<Origin>,
     mut best: Finished,
 ) -> Result<Finished, Failure> {
@@ -84,7 +84,7 @@ fn least_lost(
         if lost_words(&best.view) <= 1 || !path.advance() {
             break;
         }
-        let mut run = runner.recover(origin, Some(path), &story.acked, story.resumes());
+        let mut run = runner.recover(origin, Some(path), &history.acked, history.resumes());
         path = std::mem::take(&mut run.path);
         match run.outcome {
             Err(Fault::Stop(cause)) => return Err(Failure::Program(cause)),
@@ -98,11 +98,11 @@ fn least_lost(
 
 impl Case {
     /// This case as it really ran: it may have failed before its last crash.
-    fn as_enacted(&self, done: &Enactment) -> Self {
+    fn as_rerun(&self, done: &Rerun) -> Self {
         Self {
             schedule: self.schedule.clone(),
-            crashes: done.acts.iter().map(|act| act.crash.clone()).collect(),
-            resumes: self.resumes || done.acts.len() < self.crashes.len(),
+            crashes: done.runs.iter().map(|run| run.crash.clone()).collect(),
+            resumes: self.resumes || done.runs.len() < self.crashes.len(),
         }
     }
 
@@ -111,8 +111,8 @@ impl Case {
         &self,
         runner: &mut Runner<'_>,
         recording: &Recording,
-    ) -> Result<Option<Enactment>, Failure> {
-        match self.enact(runner, recording, true) {
+    ) -> Result<Option<Rerun>, Failure> {
+        match self.rerun(runner, recording, true) {
             Err(Failure::TimedOut(_)) => Ok(None),
             other => other.map(Some),
         }
@@ -124,14 +124,14 @@ fn restore_words(
     runner: &mut Runner<'_>,
     recording: &Recording,
     case: Case,
-    mut done: Enactment,
-) -> Result<(Case, Enactment), Failure> {
+    mut done: Rerun,
+) -> Result<(Case, Rerun), Failure> {
     let lost = |case: &Case| -> Vec<(usize, usize)> {
         let crashes = case.crashes.iter().enumerate();
         (crashes.flat_map(|(index, crash)| crash.words.keys().map(move |&at| (index, at))))
             .collect()
     };
-    let mut case = case.as_enacted(&done);
+    let mut case = case.as_rerun(&done);
     let (mut chunk, mut start, mut has_shrunk) = (lost(&case).len().max(1), 0, false);
     for _ in allowance() {
         let words = lost(&case);
@@ -148,7 +148,7 @@ fn restore_words(
         }
         match smaller.try_out(runner, recording)? {
             Some(next) if matches!(next.verdict, Verdict::Failed(_)) => {
-                (case, done, has_shrunk) = (smaller.as_enacted(&next), next, true);
+                (case, done, has_shrunk) = (smaller.as_rerun(&next), next, true);
             }
             _ => start += chunk,
         }
@@ -161,20 +161,20 @@ fn crash_earlier(
     runner: &mut Runner<'_>,
     recording: &Recording,
     mut case: Case,
-    mut done: Enactment,
-) -> Result<(Case, Enactment), Failure> {
-    let (events, last) = (Timeline::of(&done.acts).events, done.acts.len() - 1);
+    mut done: Rerun,
+) -> Result<(Case, Rerun), Failure> {
+    let (events, last) = (Timeline::of(&done.runs).events, done.runs.len() - 1);
     let tail = (events.iter().rev()).take_while(|e| e.run == last && e.lost.is_empty());
     let clocks = Vec::from_iter(tail.filter(|e| e.kind.is_store()).map(|e| e.clock));
     // A bisection of how many stores can go. Whatever it keeps has been seen to fail.
     let (mut can_go, mut cannot_go) = (0, clocks.len() + 1);
-    while cannot_go - can_go > 1 && done.acts.len() > last {
+    while cannot_go - can_go > 1 && done.runs.len() > last {
         let middle = can_go.midpoint(cannot_go);
         let mut earlier = case.clone();
         earlier.crashes[last].clock = clocks[middle - 1];
         match earlier.try_out(runner, recording)? {
             Some(next) if matches!(next.verdict, Verdict::Failed(_)) => {
-                (case, done, can_go) = (earlier.as_enacted(&next), next, middle);
+                (case, done, can_go) = (earlier.as_rerun(&next), next, middle);
             }
             _ => cannot_go = middle,
         }
@@ -187,9 +187,9 @@ fn violation(
     runner: &mut Runner<'_>,
     recording: &Recording,
     case: Case,
-    done: Enactment,
+    done: Rerun,
 ) -> Result<Violation, Failure> {
-    let timeline = Timeline::of(&done.acts);
+    let timeline = Timeline::of(&done.runs);
     let mut needed = BTreeSet::new();
     let survivors = timeline
         .events
@@ -199,7 +199,7 @@ fn violation(
         .filter(|(_, e)| !e.survived.is_empty());
     for ((index, event), _) in survivors.zip(allowance()) {
         let mut without = case.clone();
-        without.crashes[event.fated_by]
+        without.crashes[event.settled_by]
             .words
             .extend(event.survived.iter().copied());
         if without
@@ -226,20 +226,20 @@ fn violation(
 pub(crate) fn replay(runner: &mut Runner<'_>, case: &Case) -> Result<Option<Violation>, Failure> {
     let schedule = Schedule::scripted(runner.options.seed, case.schedule.clone());
     let (recording, _) = runner.record(schedule)?;
-    let done = case.enact(runner, &recording, true)?;
+    let done = case.rerun(runner, &recording, true)?;
     if !matches!(done.verdict, Verdict::Failed(_)) {
         return Ok(None);
     }
-    violation(runner, &recording, case.as_enacted(&done), done).map(Some)
+    violation(runner, &recording, case.as_rerun(&done), done).map(Some)
 }
 
 pub(super) fn explain_timeout(
     runner: &mut Runner<'_>,
-    story: &Story<'_>,
+    history: &CrashHistory<'_>,
     origin: &Origin,
     view: &View,
 ) -> Failure {
-    match Case::of(story, origin, view).enact(runner, story.recording, false) {
+    match Case::of(history, origin, view).rerun(runner, history.recording, false) {
         Ok(done) => timeout(runner, &done),
         Err(failure) => failure,
     }

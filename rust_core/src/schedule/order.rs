@@ -1,6 +1,6 @@
 //! Which thread runs next: random, yet never the same schedule twice.
 
-use crate::dice::Dice;
+use crate::rng::SeededRng;
 
 /// A choice that some schedule has reached. Node 0 is the first; a child of 0 is not reached yet.
 #[derive(Debug, Default)]
@@ -13,9 +13,9 @@ struct Node {
 #[derive(Debug)]
 pub(crate) struct Schedule {
     seed: u64,
-    /// The dice, and how rarely a running thread is interrupted. Rare switches let one thread
+    /// The generator, and how rarely a running thread is interrupted. Rare switches let one thread
     /// stall while another does a whole call; frequent ones mix the steps of two calls.
-    random: Option<Box<(Dice, usize)>>,
+    random: Option<Box<(SeededRng, usize)>>,
     /// Choices to make first, from a saved failure.
     script: Vec<usize>,
     /// The choices made so far, where there was more than one ready thread.
@@ -50,14 +50,14 @@ impl Schedule {
         if options == 1 {
             return 0;
         }
-        let (dice, switch_one_in) = &mut **self.random.get_or_insert_with(|| {
-            let mut dice = Dice::new(self.seed);
-            let switch_one_in = [1, 2, 4, 8, 16, 32][dice.below(6)];
-            Box::new((dice, switch_one_in))
+        let (rng, switch_one_in) = &mut **self.random.get_or_insert_with(|| {
+            let mut rng = SeededRng::new(self.seed);
+            let switch_one_in = [1, 2, 4, 8, 16, 32][rng.below(6)];
+            Box::new((rng, switch_one_in))
         });
-        let stays = may_stay && dice.below(*switch_one_in) != 0;
-        let rolled = if stays { 0 } else { dice.below(options) };
-        let wanted = self.script.get(self.taken.len()).copied().unwrap_or(rolled);
+        let stays = may_stay && rng.below(*switch_one_in) != 0;
+        let drawn = if stays { 0 } else { rng.below(options) };
+        let wanted = self.script.get(self.taken.len()).copied().unwrap_or(drawn);
 
         let node = self.current_node();
         self.has_varied |= ![0, options].contains(&self.tree[node].children.len());

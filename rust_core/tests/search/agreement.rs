@@ -6,22 +6,22 @@ use pmwal::explore::{Check, Failure};
 use pmwal::{Medium, Model, Region, checksum};
 
 use crate::reference::{Bytes, Event, Reference, SIZE};
-use crate::script::{Dice, Memory, Step};
+use crate::script::{Memory, SeededRng, Step};
 
 /// What was acknowledged before a crash, and a digest of what recovery then read.
 type Sightings = BTreeSet<(Vec<u64>, u64)>;
 
-fn program(dice: &mut Dice, max_steps: usize) -> Vec<Step> {
+fn program(rng: &mut SeededRng, max_steps: usize) -> Vec<Step> {
     let first = Step::Store {
         thread: 0,
         offset: 56,
         data: vec![1; 8],
         cached: true,
     };
-    let steps = 1 + dice.below(max_steps);
+    let steps = 1 + rng.below(max_steps);
     [first]
         .into_iter()
-        .chain((0..steps).map(|_| dice.write()))
+        .chain((0..steps).map(|_| rng.write()))
         .collect()
 }
 
@@ -34,7 +34,7 @@ fn whole(mem: &Region) -> Bytes {
 #[test]
 fn the_search_the_iterator_and_brute_force_find_the_same_images() {
     for seed in 0..2000 {
-        let script = program(&mut Dice::new(seed), 9);
+        let script = program(&mut SeededRng::new(seed), 9);
         for &model in Model::ALL {
             let (mut region, mut reference) =
                 (Region::new(SIZE, model), Reference::new(model, [0; SIZE]));
@@ -112,13 +112,13 @@ impl BruteForce<'_> {
 
 fn agree_through(crashes: usize, seeds: u64, max_steps: usize) {
     for seed in 0..seeds {
-        let mut dice = Dice::new(seed);
-        let script = program(&mut dice, max_steps);
+        let mut rng = SeededRng::new(seed);
+        let script = program(&mut rng, max_steps);
         let step = |_| {
-            if dice.below(2) == 0 {
-                dice.read()
+            if rng.below(2) == 0 {
+                rng.read()
             } else {
-                dice.write()
+                rng.write()
             }
         };
         let recovery = Vec::from_iter((0..max_steps).map(step));
@@ -149,7 +149,7 @@ fn agree_through(crashes: usize, seeds: u64, max_steps: usize) {
             assert_eq!(seen, expected.seen, "{context}");
 
             // Any one of these outcomes, if it were wrong, must be found and made concrete.
-            let wrong = seen.iter().nth(dice.below(seen.len())).unwrap();
+            let wrong = seen.iter().nth(rng.below(seen.len())).unwrap();
             let verdict = check.run(run, |mem, acked| {
                 let digest = mem.clone().run(&recovery);
                 if (acked, digest) == (&wrong.0, wrong.1) {
@@ -185,13 +185,13 @@ const BODY: usize = 40;
 const BODY_BYTES: usize = 36;
 
 /// Writes a body in pieces and its checksum, in any order, with flushes or without.
-fn sealed_write(dice: &mut Dice) -> Vec<Step> {
+fn sealed_write(rng: &mut SeededRng) -> Vec<Step> {
     let body = Vec::from_iter(
         (0..5)
-            .flat_map(|_| [dice.below(3) as u8; 8])
+            .flat_map(|_| [rng.below(3) as u8; 8])
             .take(BODY_BYTES),
     );
-    let (cut, cached) = (4 + 4 * dice.below(8), dice.below(2) == 0);
+    let (cut, cached) = (4 + 4 * rng.below(8), rng.below(2) == 0);
     let store = |offset, data: &[u8]| Step::Store {
         thread: 0,
         offset,
@@ -204,9 +204,9 @@ fn sealed_write(dice: &mut Dice) -> Vec<Step> {
         store(BODY + cut, &body[cut..]),
         store(0, &sum),
     ];
-    steps.swap(0, dice.below(3));
-    steps.swap(1, 1 + dice.below(2));
-    if dice.below(2) == 0 {
+    steps.swap(0, rng.below(3));
+    steps.swap(1, 1 + rng.below(2));
+    if rng.below(2) == 0 {
         steps.extend([0, 64].map(|offset| Step::Clwb { thread: 0, offset }));
         steps.push(Step::Fence { thread: 0 });
     }
@@ -218,8 +218,8 @@ fn sealed_write(dice: &mut Dice) -> Vec<Step> {
 fn the_checksum_read_finds_every_valid_body_that_plain_loads_find() {
     let mut runs = [0, 0];
     for seed in 0..300 {
-        let mut dice = Dice::new(seed);
-        let (first, second) = (sealed_write(&mut dice), sealed_write(&mut dice));
+        let mut rng = SeededRng::new(seed);
+        let (first, second) = (sealed_write(&mut rng), sealed_write(&mut rng));
         let model = Model::ALL[seed as usize % 3];
         let crashes = 1 + seed as usize % 2;
         let program = if crashes == 1 {

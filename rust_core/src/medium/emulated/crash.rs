@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::contents::by_word;
 use super::image::LINE_WORDS;
 use super::machine::Machine;
-use super::path::{Leaning, Path};
+use super::path::{Bias, Path};
 use super::region::Region;
 use super::run::{MAX_TRACE_BYTES, Origin, Run};
 use super::view::View;
@@ -40,12 +40,12 @@ impl Region {
     /// A new region that holds one of the [images](Self::crash_images). This one is unchanged.
     pub fn crash(&self, seed: u64) -> Self {
         let after = self.now(Machine::after_power_cut);
-        let (mut image, mut leaning) = (after.durable, Leaning::new(seed));
+        let (mut image, mut bias) = (after.durable, Bias::new(seed));
         for (&line, contents) in &after.undecided {
             let cases = Vec::from_iter(contents.cases());
             let mut words = [0; LINE_WORDS];
-            for (word, values) in by_word(cases[leaning.choose(cases.len())]).enumerate() {
-                words[word] = values[leaning.choose(values.len())].value;
+            for (word, values) in by_word(cases[bias.choose(cases.len())]).enumerate() {
+                words[word] = values[bias.choose(values.len())].value;
             }
             image.set_line(line, words);
         }

@@ -37,7 +37,7 @@ impl Past {
     /// Stores after the crash point count too: a checksum may land before the last of its data is
     /// stored, and stale bytes may happen to complete it.
     pub fn held(&self, range: &Range<usize>, keep: impl Fn(&[u8]) -> bool) -> Vec<Vec<u8>> {
-        // A crash of the process inside a store shows the next run a content of its own.
+        // If the process died inside a store, the next run starts with a half-written content.
         let lines = line_of(range.start)..range.end;
         let starts_dirty = |run: &Self| run.start.dirty.range(lines.clone()).next().is_some();
         let runs: Vec<_> = (self.chain().into_iter())
@@ -45,19 +45,19 @@ impl Past {
             .filter(|(run, stores)| !stores.is_empty() || starts_dirty(run))
             .collect();
         let mut held: Vec<Vec<u8>> = Vec::new();
-        // What an undecided word of a later run may be believed to hold.
-        let mut beliefs: Vec<Vec<u8>> = Vec::new();
+        // The contents of earlier runs, from which a later run's undecided words may come.
+        let mut earlier: Vec<Vec<u8>> = Vec::new();
         let run_count = runs.len();
         for (index, (run, stores)) in runs.into_iter().enumerate() {
             let view = View::of(&run.start);
             let is_decided = view.open_words(range.clone()).next().is_none();
-            let starts = completions(&view, range, &beliefs);
+            let starts = completions(&view, range, &earlier);
             let mut visit = |content: &[u8]| {
                 if keep(content) && !held.iter().any(|known| known == content) {
                     held.push(content.to_vec());
                 }
                 if index + 1 < run_count {
-                    beliefs.push(content.to_vec());
+                    earlier.push(content.to_vec());
                 }
             };
             for mut content in starts {
@@ -75,19 +75,19 @@ impl Past {
     }
 }
 
-/// The decided words of a range, completed by each belief about the others.
-pub(crate) fn completions(view: &View, range: &Range<usize>, beliefs: &[Vec<u8>]) -> Vec<Vec<u8>> {
+/// The decided words of a range, completed by the other words of each `earlier` content.
+pub(crate) fn completions(view: &View, range: &Range<usize>, earlier: &[Vec<u8>]) -> Vec<Vec<u8>> {
     let seen = view.image.bytes(range.clone());
     let open: Vec<_> = view.open_words(range.clone()).collect();
     if open.is_empty() {
         return vec![seen.into_owned()];
     }
-    let mut starts = Vec::from_iter(beliefs.iter().map(|belief| {
+    let mut starts = Vec::from_iter(earlier.iter().map(|source| {
         let mut content = seen.to_vec();
         for word in &open {
             let part = overlap(&(word.offset..word.offset + WORD_BYTES), range);
             let part = part.start - range.start..part.end - range.start;
-            content[part.clone()].copy_from_slice(&belief[part]);
+            content[part.clone()].copy_from_slice(&source[part]);
         }
         content
     }));

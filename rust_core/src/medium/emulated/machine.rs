@@ -36,14 +36,14 @@ pub(crate) struct Pending {
 
 /// Stores to one line that a thread's next fence will secure.
 #[derive(Clone, Copy, Debug)]
-struct Ticket {
+struct Writeback {
     line: usize,
     /// It covers stores up to this clock: all cached ones, or the thread's non-temporal ones.
     clock: u64,
     cached: bool,
 }
 
-impl Ticket {
+impl Writeback {
     fn covers(&self, thread: u32, store: &Pending) -> bool {
         store.clock <= self.clock
             && store.cached == self.cached
@@ -63,7 +63,7 @@ pub(crate) struct Machine {
     pub undecided: BTreeMap<usize, Arc<Contents>>,
     /// The stores that a crash may lose, oldest first, by the offset of their line.
     pub dirty: BTreeMap<usize, Vec<Pending>>,
-    tickets: BTreeMap<u32, Vec<Ticket>>,
+    writebacks: BTreeMap<u32, Vec<Writeback>>,
 }
 
 impl Machine {
@@ -75,7 +75,7 @@ impl Machine {
             durable,
             undecided: BTreeMap::new(),
             dirty: BTreeMap::new(),
-            tickets: BTreeMap::new(),
+            writebacks: BTreeMap::new(),
         }
     }
 
@@ -93,7 +93,7 @@ impl Machine {
 
     /// Runs the next step, which belongs to `op`.
     pub fn step(&mut self, trace: &Trace, op: &Op) {
-        let covering = |line| Ticket {
+        let covering = |line| Writeback {
             line,
             clock: self.clock,
             cached: true,
@@ -102,13 +102,13 @@ impl Machine {
             Kind::Store | Kind::NtStore => self.store(trace, op),
             Kind::Flush => {
                 let lines = self.dirty.range(line_of(op.range.start)..op.range.end);
-                let tickets = self.tickets.entry(op.thread).or_default();
-                tickets.extend(lines.map(|(&line, _)| covering(line)));
+                let writebacks = self.writebacks.entry(op.thread).or_default();
+                writebacks.extend(lines.map(|(&line, _)| covering(line)));
             }
             Kind::Clflush => self.secure(op.thread, covering(line_of(op.range.start))),
             Kind::Sfence | Kind::Mfence | Kind::Locked => {
-                for ticket in self.tickets.remove(&op.thread).unwrap_or_default() {
-                    self.secure(op.thread, ticket);
+                for writeback in self.writebacks.remove(&op.thread).unwrap_or_default() {
+                    self.secure(op.thread, writeback);
                 }
             }
             Kind::Ack | Kind::Load | Kind::Sync => {}
@@ -125,19 +125,19 @@ impl Machine {
             word: word_of(offset) as u8,
             cached: op.kind == Kind::Store,
         };
-        let ticket = Ticket {
+        let writeback = Writeback {
             line: line_of(offset),
             clock: self.clock,
             cached: store.cached,
         };
-        let stores = self.dirty.entry(ticket.line);
+        let stores = self.dirty.entry(writeback.line);
         (stores.or_insert_with(|| Vec::with_capacity(LINE_WORDS))).push(store);
         if !store.cached {
-            let tickets = self.tickets.entry(op.thread).or_default();
-            tickets.pop_if(|last| last.line == ticket.line && !last.cached);
-            tickets.push(ticket);
+            let writebacks = self.writebacks.entry(op.thread).or_default();
+            writebacks.pop_if(|last| last.line == writeback.line && !last.cached);
+            writebacks.push(writeback);
         } else if self.model == Model::Eadr {
-            self.secure(op.thread, ticket);
+            self.secure(op.thread, writeback);
         }
     }
 
@@ -160,28 +160,31 @@ impl Machine {
         (self.last_store(offset)).map_or_else(|| self.durable.word(offset), |store| store.value)
     }
 
-    /// Makes the stores that a ticket covers durable, and with them older ones to the same words.
-    fn secure(&mut self, thread: u32, ticket: Ticket) {
-        let Some(stores) = self.dirty.get_mut(&ticket.line) else {
+    /// Makes the stores that a writeback covers durable, and with them older ones to the same words.
+    fn secure(&mut self, thread: u32, writeback: Writeback) {
+        let Some(stores) = self.dirty.get_mut(&writeback.line) else {
             return;
         };
         let mut floors = [None; LINE_WORDS];
-        for store in stores.iter().filter(|store| ticket.covers(thread, store)) {
+        for store in stores
+            .iter()
+            .filter(|store| writeback.covers(thread, store))
+        {
             floors[usize::from(store.word)] = Some(*store);
         }
         stores.retain(|s| floors[usize::from(s.word)].is_none_or(|floor| s.clock > floor.clock));
         if stores.is_empty() {
-            self.dirty.remove(&ticket.line);
+            self.dirty.remove(&writeback.line);
         }
-        let mut words = self.durable.line(ticket.line);
-        let mut undecided = self.undecided.get_mut(&ticket.line).map(Arc::make_mut);
+        let mut words = self.durable.line(writeback.line);
+        let mut undecided = self.undecided.get_mut(&writeback.line).map(Arc::make_mut);
         for floor in floors.iter().flatten() {
             words[usize::from(floor.word)] = floor.value;
             if let Some(contents) = &mut undecided {
                 contents.overwrite(floor.word, floor.value, self.era);
             }
         }
-        self.durable.set_line(ticket.line, words);
+        self.durable.set_line(writeback.line, words);
     }
 
     /// Whether the next step, of a store, may let a crash leave an image that it could not before.
@@ -199,20 +202,19 @@ impl Machine {
 
     /// Whether the next step may rule out an image that a crash could leave now.
     pub fn step_secures(&self, op: &Op) -> bool {
-        let covers_any = |ticket: &Ticket| {
-            let stores = self.dirty.get(&ticket.line);
-            stores.is_some_and(|stores| stores.iter().any(|s| ticket.covers(op.thread, s)))
+        let covers_any = |writeback: &Writeback| {
+            let stores = self.dirty.get(&writeback.line);
+            stores.is_some_and(|stores| stores.iter().any(|s| writeback.covers(op.thread, s)))
         };
         match op.kind {
             Kind::Store => self.model == Model::Eadr,
-            Kind::Clflush => covers_any(&Ticket {
+            Kind::Clflush => covers_any(&Writeback {
                 line: line_of(op.range.start),
                 clock: self.clock,
                 cached: true,
             }),
-            kind if kind.is_fence() => {
-                (self.tickets.get(&op.thread)).is_some_and(|tickets| tickets.iter().any(covers_any))
-            }
+            kind if kind.is_fence() => (self.writebacks.get(&op.thread))
+                .is_some_and(|writebacks| writebacks.iter().any(covers_any)),
             _ => false,
         }
     }
@@ -221,7 +223,7 @@ impl Machine {
     /// fence of the next process finishes what the threads of this one began.
     pub fn after_process_crash(&self) -> Self {
         let mut after = self.clone();
-        after.tickets.clear();
+        after.writebacks.clear();
         after
     }
 

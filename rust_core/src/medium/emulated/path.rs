@@ -1,6 +1,6 @@
 //! The decisions of one run, and the way from one run to the next.
 
-use crate::dice::Dice;
+use crate::rng::SeededRng;
 
 #[derive(Clone, Copy, Debug)]
 struct Decision {
@@ -11,28 +11,28 @@ struct Decision {
 }
 
 /// How a sampled run chooses. Most bugs need nearly all stores to survive, or nearly none, which
-/// fair coins would never give. So each run leans one way, by a random amount.
+/// fair coins would never give. So each run is biased one way, by a random amount.
 #[derive(Clone, Debug)]
-pub(crate) struct Leaning {
-    dice: Dice,
+pub(crate) struct Bias {
+    rng: SeededRng,
     to_oldest: bool,
     stray_one_in: usize,
 }
 
-impl Leaning {
+impl Bias {
     pub fn new(seed: u64) -> Self {
-        let mut dice = Dice::new(seed);
+        let mut rng = SeededRng::new(seed);
         Self {
-            to_oldest: dice.below(3) == 0,
-            stray_one_in: [1, 1, 1, 1, 4, 16, 64, 512][dice.below(8)],
-            dice,
+            to_oldest: rng.below(3) == 0,
+            stray_one_in: [1, 1, 1, 1, 4, 16, 64, 512][rng.below(8)],
+            rng,
         }
     }
 
     /// One of `options`, of which the first is the newest.
     pub fn choose(&mut self, options: usize) -> usize {
-        if self.dice.below(self.stray_one_in) == 0 {
-            self.dice.below(options)
+        if self.rng.below(self.stray_one_in) == 0 {
+            self.rng.below(options)
         } else if self.to_oldest {
             options - 1
         } else {
@@ -48,13 +48,13 @@ pub(crate) struct Path {
     position: usize,
     fingerprint: u64,
     diverged: bool,
-    leaning: Option<Box<Leaning>>,
+    bias: Option<Box<Bias>>,
 }
 
 impl Path {
     pub fn random(seed: u64) -> Self {
         Self {
-            leaning: Some(Box::new(Leaning::new(seed))),
+            bias: Some(Box::new(Bias::new(seed))),
             ..Self::default()
         }
     }
@@ -70,7 +70,7 @@ impl Path {
         }
         if self.position == self.decisions.len() {
             self.decisions.push(Decision {
-                taken: self.leaning.as_mut().map_or(0, |l| l.choose(options)),
+                taken: self.bias.as_mut().map_or(0, |l| l.choose(options)),
                 options,
                 fingerprint: self.fingerprint,
             });

@@ -103,7 +103,7 @@ impl Region {
 
     /// The same memory as thread `number` uses it: its fences finish only its own flushes.
     ///
-    /// Any other handle acts as thread 0, or as the calling thread of
+    /// Any other handle runs as thread 0, or as the calling thread of
     /// [`run_threads`](Self::run_threads).
     pub fn thread(&self, number: u32) -> Self {
         Self {

@@ -153,7 +153,8 @@ impl Run {
         let is_open = self.view.open_words(range.clone()).next().is_some();
         // A sum that is chained to a torn one cannot match either, whatever this range holds.
         let is_torn = self.torn_checksums.contains(&seed) || is_open && self.decide_held(&range);
-        // Until the fact is split, the image may still show a held content, whose sum would match.
+        // A range that is only known to be torn may still show a held content in the image. Another
+        // seed keeps that sum from matching.
         let is_unsplit = self.view.torn.iter().any(|torn| torn.range == range);
         let sum = checksum(
             &self.view.image.bytes(range),
