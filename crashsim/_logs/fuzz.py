@@ -15,6 +15,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from crashsim._logs.catalog import is_example
 from crashsim._logs.machines import LogMachine, WalMachine
+from rust_core import _Panic
 from sim.common.workers import Workers
 
 MAX_SEED = 2**62
@@ -113,9 +114,8 @@ def run_round(target: Target, seed: int) -> Round:
 
 
 def _is_failure(error: BaseException | None) -> bool:
-    # A panic in Rust is no `Exception`, and its class cannot be imported.
-    is_panic = type(error).__name__ == "PanicException"
-    return is_panic or (isinstance(error, Exception) and not isinstance(error, HypothesisException))
+    # A panic in Rust is no `Exception`.
+    return isinstance(error, Exception | _Panic) and not isinstance(error, HypothesisException)
 
 
 def ignore_local_constants() -> None:

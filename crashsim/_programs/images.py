@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 
 from crashsim._programs.reader import LINE_BYTES, Operation
-from rust_core import Region
+from rust_core import Region, _crash_points, _explain, _keep_history, _record
 
 #: Sampling gives up after this many draws in a row that it has seen before.
 _MAX_REPEATS = 1000
@@ -41,7 +41,7 @@ class Replay:
         # One more line takes the flushes of all others, which must still count on the clock.
         packed = b"".join(lines).ljust((len(lines) + 1) * LINE_BYTES, b"\0")
         self._changing = _run(map(self._packed, operations), packed, model)
-        self._points = self._changing._crash_points()
+        self._points = _crash_points(self._changing)
         self.crash_points = len(self._points)
         #: Whether the pool ends as it began, as it does if the image was copied after the run.
         self.ends_unchanged = self._changing.load(0, len(packed)) == packed
@@ -100,7 +100,7 @@ class Replay:
         whole = bytearray(self._initial.read_bytes())
         for image in images:
             self._unpack(image, whole)
-            yield region._explain(image.clock, bytes(whole))
+            yield _explain(region, image.clock, bytes(whole))
 
     def _unpack(self, image: Image, whole: mmap.mmap | bytearray) -> None:
         for index, offset in enumerate(self._lines):
@@ -110,9 +110,9 @@ class Replay:
 
 def _run(operations: Iterable[Operation], image: bytes, model: str) -> Region:
     region = Region.from_image(image, model)
-    region._keep_history()
+    _keep_history(region)
     for op in operations:
-        region._record(op.kind, op.label, op.offset, op.size_bytes, op.data)
+        _record(region, op.kind, op.label, op.offset, op.size_bytes, op.data)
     return region
 
 

@@ -1,7 +1,6 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
-mod dice;
 mod error;
 pub mod explore;
 mod host;
@@ -10,6 +9,7 @@ pub mod internal;
 mod label;
 mod lsn;
 mod medium;
+mod rng;
 mod schedule;
 mod sync;
 mod wal;
