@@ -213,7 +213,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Config:
-    """One point of a sweep. `design` is a built-in design's name or the path of a Python file."""
+    """One point of a sweep. `design` is a built-in design's name or the path of a Python file.
+
+    A crash recovery has no design and no clients: they are "" and 0.
+    """
 
     design: str
     device: Profile
@@ -228,7 +231,7 @@ class Config:
 
     def check(self) -> None:
         """Refuse values that lie within their own limits and still cannot be simulated."""
-        if not 1 <= self.clients <= MAX_CLIENTS:
+        if self.design and not 1 <= self.clients <= MAX_CLIENTS:
             raise ConfigError(f"clients is {self.clients}, expected 1 to {MAX_CLIENTS}")
         self.standby.check(self.device, self.replay)
         whole_pages = {
