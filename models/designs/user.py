@@ -9,8 +9,6 @@ from hashlib import sha256
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar
 
-from charset_normalizer import from_bytes
-
 from models.designs.base import Design
 from models.designs.interface import DesignContext, DesignLog
 from models.machine.context import Context
@@ -66,12 +64,15 @@ def describe_failure(path: str, error: BaseException) -> str:
 
 @lru_cache(maxsize=64)
 def run_file(path: str, source: bytes) -> type[Design]:
+    import chardet
+
     # Keyed by content, so that a file which is edited in a running notebook is read again.
     module = ModuleType(f"pmwal_design_{sha256(source).hexdigest()[:16]}")
     module.__file__ = path
     sys.modules[module.__name__] = module
     try:
-        exec(compile(str(from_bytes(source, threshold=1).best()), path, "exec"), module.__dict__)
+        text = source.decode(chardet.detect(source)["encoding"] or "utf-8")
+        exec(compile(text, path, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
         raise ConfigError(describe_failure(path, error)) from error
     own = {

@@ -33,9 +33,12 @@ def test_the_example_made_of_shared_parts_groups_commits(config, saved):
     assert row["commits_per_sync"] > 1.05
 
 
-def test_a_file_in_a_declared_encoding_keeps_its_text(saved):
-    text = "# coding: latin-1\n" + EXAMPLE.replace("One writer", "Une écriture")
-    assert load_design(saved(text, "latin-1")).summary().startswith("Une écriture")
+@pytest.mark.parametrize(
+    ("head", "encoding"), [("# coding: latin-1\n", "latin-1"), ("", "utf-8"), ("", "utf-16")]
+)
+def test_a_file_keeps_its_text(saved, head, encoding):
+    text = head + EXAMPLE.replace("One writer", "Une écriture")
+    assert load_design(saved(text, encoding)).summary().startswith("Une écriture")
 
 
 @pytest.mark.parametrize(("name", "protocol"), [("ctx", DesignContext), ("log", DesignLog)])
