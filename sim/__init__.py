@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from models.wal.group_commit import GroupCommit
     from models.wal.segments import Segments
     from sim.config.show import show
-    from sim.reporting.results import read_results
-    from sim.running.study import sweep
+    from sim.studies.api import read_results, report, summary
     from sim.studies.predict.run import predict
     from sim.studies.replay.plots import plot_replay_hits, plot_replay_split, plot_replay_time
     from sim.studies.replay.run import replay
@@ -28,38 +27,30 @@ if TYPE_CHECKING:
         plot_write_amplification,
     )
     from sim.studies.sweep.ranking import rank
-    from sim.studies.sweep.report import report
+    from sim.studies.sweep.run import sweep
     from sim.studies.sweep.sensitivity_text import sensitivity
-    from sim.studies.sweep.verdict import summary
     from sim.validation.sections import validate
 
-# Public name -> its module. No module of `sim` may have one of these names: importing it would
+# The public names, by module. No module of `sim` may have one of these names: importing it would
 # replace the function.
 _EXPORTS = {
-    "Design": "models.designs",
-    "Lock": "models.machine.engine",
-    "Signal": "models.machine.engine",
-    "GroupCommit": "models.wal.group_commit",
-    "Segments": "models.wal.segments",
-    "sweep": "sim.running.study",
-    "predict": "sim.studies.predict.run",
-    "validate": "sim.validation.sections",
-    "read_results": "sim.reporting.results",
-    "show": "sim.config.show",
-    "rank": "sim.studies.sweep.ranking",
-    "summary": "sim.studies.sweep.verdict",
-    "sensitivity": "sim.studies.sweep.sensitivity_text",
-    "report": "sim.studies.sweep.report",
-    "plot_throughput": "sim.studies.sweep.plots",
-    "plot_latency": "sim.studies.sweep.plots",
-    "plot_time_split": "sim.studies.sweep.plots",
-    "plot_write_amplification": "sim.studies.sweep.plots",
-    "plot_standby_lag": "sim.studies.sweep.plots",
-    "replay": "sim.studies.replay.run",
-    "plot_replay_time": "sim.studies.replay.plots",
-    "plot_replay_split": "sim.studies.replay.plots",
-    "plot_replay_hits": "sim.studies.replay.plots",
+    "models.designs": "Design",
+    "models.machine.engine": "Lock Signal",
+    "models.wal.group_commit": "GroupCommit",
+    "models.wal.segments": "Segments",
+    "sim.config.show": "show",
+    "sim.studies.api": "read_results report summary",
+    "sim.studies.predict.run": "predict",
+    "sim.studies.replay.plots": "plot_replay_hits plot_replay_split plot_replay_time",
+    "sim.studies.replay.run": "replay",
+    "sim.studies.sweep.plots": "plot_latency plot_standby_lag plot_throughput plot_time_split "
+    "plot_write_amplification",
+    "sim.studies.sweep.ranking": "rank",
+    "sim.studies.sweep.run": "sweep",
+    "sim.studies.sweep.sensitivity_text": "sensitivity",
+    "sim.validation.sections": "validate",
 }
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 __all__ = [
     "Design",
@@ -90,10 +81,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
+    if name not in _MODULES:
         raise AttributeError(f"module 'sim' has no attribute {name!r}")
     require_models()
-    return getattr(import_module(_EXPORTS[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,4 @@
-"""The commands of `python -m sim`.
-
-Each has a module in `sim.cli`, which imports heavy libraries only inside its function.
-"""
+"""The commands of `python -m sim`."""
 
 from typing import Annotated
 

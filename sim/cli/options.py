@@ -1,9 +1,12 @@
 """Flags that mean the same in several commands."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from sim.config.plan import Plan
 
 Config = Annotated[
     str | None,
@@ -52,8 +55,18 @@ Sensitivity = Annotated[
 ]
 
 
-def joined(flags: list[str] | None, name: str) -> list[object] | None:
-    """The items of a comma-separated flag that may be repeated."""
-    from sim.config.plan import items
+def plan_of(
+    axes: dict[str, list[str] | None],
+    settings: list[str] | None,
+    seed: int | None,
+    replications: int | None = None,
+) -> "Plan":
+    """What the flags ask for. That of an axis is comma-separated, and may be repeated."""
+    from sim.config.plan import from_arguments, items, parse_set
 
-    return [item for flag in flags for item in items(flag, name)] if flags else None
+    joined = {
+        axis: [item for flag in flags for item in items(flag, f"--{axis}")]
+        for axis, flags in axes.items()
+        if flags
+    }
+    return from_arguments(joined, parse_set(settings or ()), seed, replications)

@@ -38,18 +38,16 @@ def main(
     """
     from sim.common import output
     from sim.common.terminal import note
-    from sim.config import plan
-    from sim.studies import probe as probing
+    from sim.studies import probe
 
-    flags = {"device": device, "op": op, "size": size, "threads": threads}
-    axes = {axis: options.joined(values, f"--{axis}") for axis, values in flags.items()}
-    asked = plan.from_arguments(axes, plan.parse_set(settings or ()), seed)
+    axes = {"device": device, "op": op, "size": size, "threads": threads}
+    plan = options.plan_of(axes, settings, seed)
     if out is not None:
         output.check_path(out)
-    rows = probing.run(asked)
+    rows = probe.run(plan)
     if out is not None:
         import pandas as pd
 
         output.write(pd.DataFrame(rows), out)
         note(f"wrote {out}")
-    print(probing.table(rows))
+    print(probe.table(rows))

@@ -34,15 +34,10 @@ def main(
       replay --workload waldump.txt --set replay.in_flight=1,4,16 --report report.html
     """
     from sim.cli.run_study import run_and_answer
-    from sim.config import plan
     from sim.running.runner import open_runner
-    from sim.studies.replay import run as experiment
-    from sim.studies.replay.verdict import ranking_table
+    from sim.studies.replay.run import REPLAY
 
-    flags = {"prefetch": prefetch, "device": device, "workload": workload}
-    axes = {axis: options.joined(values, f"--{axis}") for axis, values in flags.items()}
-    asked = plan.from_arguments(axes, plan.parse_set(settings or ()), seed, replications)
-    asked = experiment.load_plan(config, asked)
-    workers = open_runner(jobs, scheduler, resume=resume, verbose=True)
-    outputs = {"out": out, "timeline": timeline, "report": report}
-    run_and_answer(experiment, asked, workers, ranking_table, **outputs, sensitivity=sensitivity)
+    axes = {"prefetch": prefetch, "device": device, "workload": workload}
+    plan = REPLAY.load_plan(config, options.plan_of(axes, settings, seed, replications))
+    with open_runner(jobs, scheduler, resume=resume, verbose=True) as runner:
+        run_and_answer(REPLAY, plan, runner, out, timeline, report, sensitivity=sensitivity)

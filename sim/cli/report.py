@@ -27,15 +27,14 @@ def main(
     resume: options.Resume = True,
 ) -> None:
     """Turn a sweep's results into one self-contained HTML file."""
-    from sim.reporting.results import read_results
+    from sim.running.rebuild import Rebuilder
     from sim.running.runner import open_runner
-    from sim.studies.sweep.report import write_report
-    from sim.studies.sweep.verdict import summary
+    from sim.studies.api import read_results, summary, write_report
 
     frame = read_results(results)
     out = out or results.with_suffix(".html")
     with open_runner(jobs, scheduler, resume=resume, verbose=True) as runner:
         varying = runner if sensitivity else None
-        remarks = write_report(frame, out, varying, clients, folder=results.parent)
+        remarks = write_report(frame, out, varying, Rebuilder(results.parent), clients)
     print(summary(frame, clients=clients), *remarks, sep="\n\n")
     note(f"wrote {out}")

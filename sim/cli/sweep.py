@@ -37,15 +37,10 @@ def main(
       sweep --device fsync.txt,optane-100,cxl --workload waldump.txt --report report.html
     """
     from sim.cli.run_study import run_and_answer
-    from sim.config import plan
-    from sim.running import study as experiment
     from sim.running.runner import open_runner
-    from sim.studies.sweep.table import ranking_table
+    from sim.studies.sweep.run import SWEEP
 
-    flags = {"design": design, "device": device, "workload": workload, "clients": clients}
-    axes = {axis: options.joined(values, f"--{axis}") for axis, values in flags.items()}
-    asked = plan.from_arguments(axes, plan.parse_set(settings or ()), seed, replications)
-    asked = experiment.load_plan(config, asked)
-    workers = open_runner(jobs, scheduler, resume=resume, verbose=True)
-    outputs = {"out": out, "timeline": timeline, "report": report}
-    run_and_answer(experiment, asked, workers, ranking_table, **outputs, sensitivity=sensitivity)
+    axes = {"design": design, "device": device, "workload": workload, "clients": clients}
+    plan = SWEEP.load_plan(config, options.plan_of(axes, settings, seed, replications))
+    with open_runner(jobs, scheduler, resume=resume, verbose=True) as runner:
+        run_and_answer(SWEEP, plan, runner, out, timeline, report, sensitivity=sensitivity)

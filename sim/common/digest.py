@@ -42,20 +42,15 @@ def digest(value: object, known: dict[int, str] | None = None) -> str:
     return hashlib.sha256(json.dumps(value, default=plain).encode()).hexdigest()
 
 
-def _digest_source() -> str:
-    root = Path(__file__).resolve().parents[2]
-    files = sorted(
-        path
-        for package in ("models", "sim")
-        for pattern in ("*.py", "*.toml")
-        for path in (root / package).rglob(pattern)
-    )
-    return digest([version(), [(p.relative_to(root).as_posix(), p.read_bytes()) for p in files]])
+def digest_files(folder: Path) -> str:
+    """Of the code and the device profiles under a folder."""
+    files = sorted([*folder.rglob("*.py"), *folder.rglob("*.toml")])
+    return digest([(file.relative_to(folder).as_posix(), file.read_bytes()) for file in files])
 
 
-#: Changes with any edit to the models, their profiles or the code that drives them. It is taken at
-#: import, so that it describes the code which this process has loaded.
-SOURCE_DIGEST = _digest_source()
+#: Changes with any edit to the models or their profiles. Nothing else computes a replication. It
+#: is taken at import, so that it describes the code which this process has loaded.
+SOURCE_DIGEST = digest([version(), digest_files(Path(__file__).resolve().parents[2] / "models")])
 
 
 @functools.cache

@@ -1,12 +1,12 @@
 """What `--design` names: a built-in design, or a user's file together with its contents."""
 
-import ast
 import os
+import re
 import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -38,16 +38,19 @@ class DesignSource:
         return Path(self.name).stem
 
     @contextmanager
-    def loadable(self) -> Iterator[str]:
-        """Its name, or that of a copy if the file was edited since or is not on this machine."""
+    def file(self) -> Iterator[Path]:
+        """A user's file, or a copy of it if it was edited since or is not on this machine."""
         path = Path(self.name)
-        if not self.digest or (path.is_file() and path.read_bytes() == self.text):
-            yield self.name
-            return
-        with tempfile.TemporaryDirectory() as folder:
-            copy = Path(folder) / path.name
-            copy.write_bytes(self.text)
-            yield str(copy)
+        with ExitStack() as stack:
+            if not path.is_file() or path.read_bytes() != self.text:
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / path.name
+                path.write_bytes(self.text)
+            if file_digest(path) != self.digest:
+                raise InputError(
+                    f"this worker has other copies of the modules that {path.name} imports: make "
+                    "them the same, and restart any Dask workers"
+                )
+            yield path
 
 
 def find_design(choice: Choice) -> DesignSource:
@@ -64,11 +67,15 @@ def find_design(choice: Choice) -> DesignSource:
 
 
 def file_digest(path: Path) -> str:
-    """Of a design file and of every module of the user's own that it imports, however deep."""
+    """Of a design file and of every module of the user's own that it imports, however deep.
+
+    Every word on a line that imports is taken for a module's name. One too many does no harm.
+    """
     installed = tuple(sysconfig.get_paths()[key] for key in ("stdlib", "purelib", "platlib"))
     files = [path]
     for file in files:
-        for module in _imports(file) - {"sim", "models", "crashsim"}:
+        lines = re.findall(r"(?m)^.*\bimport(?:_module)?\b.*", file.read_text("utf-8", "replace"))
+        for module in set(re.findall(r"\w+", " ".join(lines))) - {"sim", "models", "crashsim"}:
             spec = PathFinder.find_spec(module, [str(path.parent), *sys.path])
             if spec is None or (spec.origin or "").startswith(installed):
                 continue
@@ -80,16 +87,6 @@ def file_digest(path: Path) -> str:
         if _IMPORTED.setdefault(helper, digests[helper]) != digests[helper]:
             raise InputError(
                 f"{helper} has changed since {path.name} imported it, and Python still holds the "
-                "old one: restart Python or the notebook's kernel"
+                "old one: restart Python or the notebook's kernel, and restart any Dask workers"
             )
     return digest(sorted(digests.values()))
-
-
-def _imports(file: Path) -> set[str]:
-    try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes())))
-    except (SyntaxError, ValueError):
-        return set()
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
-    return {name.partition(".")[0] for name in names}

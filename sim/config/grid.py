@@ -48,6 +48,10 @@ class Setup(NamedTuple):
     parts: Mapping[str, Part]
     columns: Mapping[str, Value]
 
+    def sections(self) -> dict[str, Any]:
+        """The values of the parts, as the arguments of a `Config`."""
+        return {section: part.value for section, part in self.parts.items()}
+
     def settings(self) -> dict[str, Value]:
         """Every setting by dotted key, in the form in which users write it."""
         return {

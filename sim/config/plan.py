@@ -108,12 +108,12 @@ def from_arguments(
 
 
 def parse_seed(seed: object) -> int:
-    # Digits go round `parse_count`, whose floats would merge large seeds.
+    # `parse_count` reads through a float, which would round a seed above 2^53.
     return int(str(seed)) if str(seed).isdecimal() else parse_count(seed, "seed")
 
 
 def distinct(settings: Iterable[tuple[str, Given]]) -> dict[str, Given]:
-    """`wake` and `wake_ns` are one key, so neither TOML nor a dict catches the repeat."""
+    """Settings by key, refusing a repeat such as `wake` with `wake_ns`, which TOML allows."""
     found: dict[str, Given] = {}
     for key, value in settings:
         if key in found:

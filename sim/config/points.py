@@ -1,29 +1,25 @@
-"""The points of a sweep: made from a plan, simulated, and turned into columns."""
+"""The points of a study: each a complete configuration of the models, made from a plan."""
 
 import dataclasses
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from models.designs import DESIGNS
-from models.machine.accounts import PARTS
-from models.params import ConfigError
-from models.server.result import Replication, pool
-from models.settings.config import Config
-from models.simulate import simulate
+from models.devices import BlockProfile, PmemProfile
+from models.settings.config import Config, Workload
 from sim.common.digest import SOURCE_DIGEST
 from sim.common.errors import InputError
 from sim.common.units import parse_count
-from sim.config.design_files import DesignSource, file_digest, find_design
+from sim.config.design_files import DesignSource, find_design
 from sim.config.grid import Part, Setup, expand
 from sim.config.plan import Choice, Plan
+from sim.config.settings import Declared, declared
 from sim.config.sources import distinct_labels, load_parts
-from sim.running.runner import Outcome, ci95
 
 AXES = ("design", "device", "workload", "clients")
-DEFAULTS = {
+_DEFAULTS = {
     "design": tuple(DESIGNS),
     "device": ("optane-100",),
     "workload": ("tpcb",),
@@ -36,62 +32,94 @@ PLAIN_SECTIONS = {
     if field.default_factory is not dataclasses.MISSING
 }
 SECTIONS = ("workload", "device", *PLAIN_SECTIONS)
-
-#: The leading measured columns, in order. Whatever else the models report follows them.
-MEASURES = (
-    *("tps", "tps_ci95", "latency_mean_us", "latency_p50_us", "latency_p99_us"),
-    *("commits_per_sync", "records_per_txn", "wal_bytes_per_txn", "media_bytes_per_txn"),
-    "transactions",
-    *(f"{part}_us" for part in PARTS),
-)
+_EXAMPLES: list[tuple[str, object]] = [
+    *PLAIN_SECTIONS.items(),
+    *(("workload", Workload()), ("device", PmemProfile()), ("device", BlockProfile())),
+]
+#: Every setting by dotted key, for its unit and its meaning.
+SETTINGS: Mapping[str, Declared] = {
+    f"{section}.{key}": setting
+    for section, example in _EXAMPLES
+    for key, setting in declared(example).items()
+}
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that a simulation depends on but its seed."""
+    """All that a simulation depends on but its seed. Crash recovery has no design."""
 
     config: Config
-    design: DesignSource
+    design: DesignSource | None = None
+
+    @contextmanager
+    def loaded(self) -> Iterator[Config]:
+        """The config, with a design that this process can load."""
+        if self.design is None or not self.design.digest:
+            yield self.config
+            return
+        with self.design.file() as path:
+            yield replace(self.config, design=str(path))
+
+    def changed(self, key: str, value: float) -> "Job":
+        """A copy with another value for one setting. Raises `ConfigError` if that is illegal."""
+        section, _, name = key.partition(".")
+        values = getattr(self.config, section)
+        setting = declared(values)[name]
+        values = replace(values, **{setting.field: setting.number(value)})
+        config = replace(self.config, **{section: values})
+        config.check()
+        return replace(self, config=config)
 
 
 class Point(NamedTuple):
     job: Job
-    design_label: str
     setup: Setup
+    #: The columns that tell it from other points.
+    labels: Mapping[str, Any]
+    #: What a report needs, beside the settings, to explain the point and to simulate it again.
+    provenance: Mapping[str, Any]
 
-    def labels(self) -> dict[str, Any]:
-        """The columns that tell it from other points."""
-        config = self.job.config
-        names = (self.design_label, config.device.name, config.workload.name, config.clients)
-        return {**dict(zip(AXES, names, strict=True)), **self.setup.columns}
+    @property
+    def title(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.labels.items())
+
+
+def make_setups(plan: Plan, points_each: int = 1) -> tuple[list[Setup], list[str]]:
+    """Every combination of workload, device and settings, and notes for the user."""
+    devices = load_parts("device", _chosen(plan, "device"))
+    options = {"workload": load_parts("workload", _chosen(plan, "workload")), "device": devices}
+    options |= {section: [Part(default)] for section, default in PLAIN_SECTIONS.items()}
+    setups, notes = expand(options, plan.settings, points_each)
+    read = [note for parts in options.values() for part in parts for note in part.notes]
+    return setups, [*plan.notes, *read, *notes]
 
 
 def make_points(plan: Plan) -> tuple[list[Point], list[str]]:
-    """Every point, checked, and notes for the user. Raises on anything impossible."""
-    chosen = {axis: plan.axes.get(axis) or tuple(map(Choice, DEFAULTS[axis])) for axis in AXES}
-    clients = list(dict.fromkeys(parse_count(each.name, "clients") for each in chosen["clients"]))
-    designs = [find_design(choice) for choice in chosen["design"]]
-    labels = distinct_labels([design.label for design in designs], chosen["design"])
+    """Each setup with every design and client count, and notes. Raises on anything impossible."""
+    clients = dict.fromkeys(parse_count(each.name, "clients") for each in _chosen(plan, "clients"))
+    designs = [find_design(choice) for choice in _chosen(plan, "design")]
+    labels = distinct_labels([design.label for design in designs], _chosen(plan, "design"))
     for index, design in enumerate(designs):
         if design.digest and labels[index] in DESIGNS:
             labels[index] += ".py"
-    devices = load_parts("device", chosen["device"])
-    options = {"workload": load_parts("workload", chosen["workload"]), "device": devices}
-    options |= {section: [Part(default)] for section, default in PLAIN_SECTIONS.items()}
-    setups, notes = expand(options, plan.settings, len(designs) * len(clients))
+    setups, notes = make_setups(plan, len(designs) * len(clients))
 
     points = []
     skipped: dict[str, dict[str, None]] = {}
     for setup in setups:
-        sections = {section: part.value for section, part in setup.parts.items()}
+        sections, common = setup.sections(), provenance(setup)
         for design, label in zip(designs, labels, strict=True):
             if design.needs_pmem and sections["device"].kind != "pmem":
                 skipped.setdefault(sections["device"].name, {})[label] = None
                 continue
+            source = {"source": design.name, "digest": design.digest, "durable": design.durable}
             for count in clients:
                 config = Config(design=design.name, clients=count, **sections)
                 config.check()
-                points.append(Point(Job(config, design), label, setup))
+                names = (label, config.device.name, config.workload.name, count)
+                columns = {**dict(zip(AXES, names, strict=True)), **setup.columns}
+                job = Job(config, design)
+                points.append(Point(job, setup, columns, {"design": source, **common}))
     skips = [
         f"skipped {', '.join(names)} on {device}: a block device cannot be mapped, and "
         f"{'they need' if len(names) > 1 else 'it needs'} PMEM"
@@ -99,66 +127,21 @@ def make_points(plan: Plan) -> tuple[list[Point], list[str]]:
     ]
     if not points:
         raise InputError(f"nothing to simulate: {skips[0]}")
-    read = [note for parts in options.values() for part in parts for note in part.notes]
-    return points, [*plan.notes, *read, *notes, *skips]
+    return points, [*notes, *skips]
 
 
-def replicate(job: Job, seed: int) -> dict[str, Any]:
-    """Runs in a worker."""
-    with job.design.loadable() as name:
-        # A cluster's workers outlive a sweep, and keep the modules that they once imported.
-        if job.design.digest and not _same_imports(name, job.design.digest):
-            raise ConfigError(
-                f"the modules that {Path(name).name} imports have changed, or the worker has other "
-                "copies of them: make them the same, and restart any Dask workers"
-            )
-        return dataclasses.asdict(simulate(replace(job.config, design=name), seed))
-
-
-def _same_imports(name: str, digest: str) -> bool:
-    try:
-        return file_digest(Path(name)) == digest
-    except InputError:
-        return False
-
-
-def measures(outcome: Outcome) -> dict[str, float]:
-    """The measured columns of a point; none if it failed."""
-    runs = [_replication(fields) for fields in outcome.replications()]
-    if not runs:
-        return {}
-    each = [pool([run]) for run in runs]
-    return pool(runs) | {
-        "tps_ci95": ci95([one["tps"] for one in each]),
-        **{
-            f"latency_{name}_ci95_us": ci95([one[f"latency_{name}_us"] for one in each])
-            for name in ("mean", "p50", "p99")
-        },
+def provenance(setup: Setup) -> dict[str, Any]:
+    """Where a setup's device and workload came from, and which of its values are assumed."""
+    device, workload = setup.parts["device"], setup.parts["workload"]
+    trace = workload.value.trace
+    return {
+        "device": {"kind": device.value.kind, "base": device.base},
+        "workload": {"base": workload.base, "digest": trace.digest if trace else ""},
+        "code": SOURCE_DIGEST,
+        "assumed": setup.assumed(),
+        "notes": [*device.notes, *workload.notes],
     }
 
 
-def provenance(point: Point) -> str:
-    """What a report needs, beside the settings, to explain a point and to simulate it again."""
-    device, workload = point.setup.parts["device"], point.setup.parts["workload"]
-    design, trace = point.job.design, workload.value.trace
-    return json.dumps(
-        {
-            "design": {"source": design.name, "digest": design.digest, "durable": design.durable},
-            "device": {"kind": device.value.kind, "base": device.base},
-            "workload": {"base": workload.base, "digest": trace.digest if trace else ""},
-            "code": SOURCE_DIGEST,
-            "assumed": point.setup.assumed(),
-            "notes": [*device.notes, *workload.notes],
-        }
-    )
-
-
-def traces_of(points: Sequence[Point]) -> Mapping[str, Any]:
-    """The listings that are already in memory, by digest."""
-    traces = (point.job.config.workload.trace for point in points)
-    return {trace.digest: trace for trace in traces if trace}
-
-
-def _replication(fields: dict[str, Any]) -> Replication:
-    buckets = {int(bucket): count for bucket, count in fields["latency_buckets"].items()}
-    return replace(Replication(**fields), latency_buckets=buckets)
+def _chosen(plan: Plan, axis: str) -> tuple[Choice, ...]:
+    return plan.axes.get(axis) or tuple(map(Choice, _DEFAULTS[axis]))

@@ -8,7 +8,18 @@ from typing import Any
 from sim.common.errors import InputError, unknown
 from sim.common.text import read_text
 from sim.common.units import parse_count
-from sim.config.plan import Choice, Claim, Given, Plan, choices, distinct, given, items, parse_seed
+from sim.config.plan import (
+    Choice,
+    Claim,
+    File,
+    Given,
+    Plan,
+    choices,
+    distinct,
+    given,
+    items,
+    parse_seed,
+)
 from sim.inputs import recognise
 
 #: Raise it only when an old release would misread a new file.
@@ -29,12 +40,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         if (kind := recognise(path)) not in (None, "toml"):
             flag = "--workload" if kind == "pg_waldump" else "--device"
             raise InputError(f"{path} is not a config but from {kind}: give it to {flag}") from None
-        hint = ""
-        if "overwrite" in str(error) or "immutable" in str(error):
-            hint = '. To choose devices and also set them, write name = "..." under [device]'
-        elif "Expected newline" in str(error) or "Invalid value" in str(error):
-            hint = '. Names, and values with units, need quotes: "90ns"'
-        raise InputError(f"{path} is not valid TOML: {error}{hint}") from None
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Names, and values with units, need quotes: "
+            '"90ns". To choose devices and also set them, write name = "..." under [device]'
+        ) from None
     version = table.pop("format", CONFIG_FORMAT)
     if type(version) is not int or version < 1:
         raise InputError(f"{path}: format is {version!r}, expected {CONFIG_FORMAT}")
@@ -46,8 +55,11 @@ def read_toml(path: Path) -> dict[str, Any]:
     return table
 
 
-def read_plan(path: Path, axes: Collection[str], sections: Collection[str]) -> Plan:
-    """A config. `axes` are its top-level lists, and `sections` the prefixes of its settings."""
+def read_plan(config: File, axes: Collection[str], sections: Collection[str]) -> Plan:
+    """A file or a shipped config. `axes` are its top-level lists, and `sections` its tables."""
+    path = Path(config).expanduser()
+    if not path.is_file():
+        path = SHIPPED_CONFIGS.get(str(config), path)
     table = read_toml(path)
     try:
         return _plan(table, path, axes, sections)

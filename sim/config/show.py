@@ -11,12 +11,13 @@ from models.devices import PROFILE_NAMES
 from models.settings.workloads import WORKLOADS
 from sim import inputs
 from sim.common.errors import InputError
-from sim.config.grid import Part, expand
+from sim.common.text import read_text
+from sim.config.grid import Part
 from sim.config.plan import Choice, File, Plan, from_arguments
-from sim.config.points import AXES, DEFAULTS, PLAIN_SECTIONS, SECTIONS, make_points
+from sim.config.points import AXES, SECTIONS, make_points, make_setups
 from sim.config.read_toml import SHIPPED_CONFIGS, read_plan, read_toml
 from sim.config.settings import Value
-from sim.config.sources import load_parts, missing
+from sim.config.sources import missing
 from sim.config.write_toml import document
 
 _HEADING = (
@@ -53,19 +54,13 @@ def show(
         plan = read_plan(path, AXES, SECTIONS).overridden_by(plan)
         points, _ = make_points(plan)
         if len({id(point.setup) for point in points}) > 1 and not (asked or settings):
-            # Several devices or values have no one resolved form.
-            return inputs.text.read_text(path)
+            # A config with several devices or values has no single resolved form: print it as is.
+            return read_text(path)
     return _settings_text(plan, sections if asked and config is None else SECTIONS)
 
 
 def _settings_text(plan: Plan, sections: Sequence[str]) -> str:
-    options = {
-        section: [Part(PLAIN_SECTIONS[section])]
-        if section in PLAIN_SECTIONS
-        else load_parts(section, plan.axes.get(section) or [Choice(DEFAULTS[section][0])])
-        for section in SECTIONS
-    }
-    setups, _ = expand(options, plan.settings)
+    setups, _ = make_setups(plan)
     if len(setups) > 1:
         raise InputError("show takes one value for each setting, and one device and workload")
     parts = {section: _with_totals(setups[0].parts[section]) for section in sections}

@@ -1,8 +1,9 @@
 """Prints settings as TOML that `sim.config.read_toml` reads back to the same values."""
 
-import json
 import textwrap
 from collections.abc import Iterable, Mapping
+
+import tomlkit
 
 from sim.config.grid import Part
 from sim.config.read_toml import CONFIG_FORMAT
@@ -55,9 +56,8 @@ def _entry(part: Part, key: str) -> str:
 
 
 def _literal(value: Value | list[Value]) -> str:
-    # JSON's literals are TOML's too, but for a raw DEL and the lone surrogates of odd file names.
-    text = json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-    return text.encode(errors="replace").decode()
+    # A file's name may hold lone surrogates, which UTF-8 cannot.
+    return tomlkit.item(value).as_string().encode(errors="replace").decode()
 
 
 def _comments(texts: Iterable[str]) -> list[str]:

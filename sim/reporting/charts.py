@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import pandas as pd
@@ -12,9 +12,11 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from sim.common.errors import InputError
-from sim.reporting.results import SETTINGS, value_text
+from sim.config.points import SETTINGS
+from sim.reporting.results import value_text
 
 MAX_PANELS = 16
 _WIDTH_INCHES = 9.0
@@ -27,6 +29,13 @@ _MAX_CURVES = 9
 class Style(NamedTuple):
     colour: str
     marker: str
+
+
+class Segment(NamedTuple):
+    """One part of a stacked bar."""
+
+    name: str
+    colour: str
 
 
 class Measure(NamedTuple):
@@ -93,7 +102,7 @@ def style_axes(axes: Axes, title: str, grid: Literal["x", "y"], title_width: int
 
 
 def series_styles(names: Iterable[object]) -> dict[Any, Style]:
-    """A built-in design always has its own style, and another keeps one that its name picks."""
+    """A built-in design has a fixed style. A user's gets a spare one, by a hash of its name."""
     styles: dict[Any, Style] = {}
     order = {name: place for place, name in enumerate(_STYLES)}
     for name in sorted(dict.fromkeys(names), key=lambda n: order.get(str(n), len(order))):
@@ -110,6 +119,35 @@ def check_panels(count: int) -> None:
             f"the chart would have {count} panels, and the limit is {MAX_PANELS}: select some "
             "rows first, as in results[results.device == 'cxl']"
         )
+
+
+def bar_panels(
+    title: str, subject: str, groups: Sequence[tuple[str, pd.DataFrame]], names: str
+) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    """A panel for each titled table, with room for a bar for each row, named by `names`."""
+    check_panels(len(groups))
+    bars = [len(rows) for _, rows in groups]
+    figure = new_figure(title, subject, height=0.6 + 0.25 * sum(bars) + 0.9 * len(groups))
+    grid = figure.subplots(len(groups), 1, squeeze=False, height_ratios=bars)
+    for axes, (heading, rows) in zip(grid[:, 0], groups, strict=True):
+        style_axes(axes, heading, grid="x")
+        axes.set_yticks(range(len(rows)), [text(name) for name in rows[names]])
+        axes.set_ylim(len(rows) - 0.45, -0.55)
+        axes.tick_params(axis="y", length=0)
+        axes.xaxis.set_major_formatter(NUMBERS)
+    return figure, [(axes, rows) for axes, (_, rows) in zip(grid[:, 0], groups, strict=True)]
+
+
+def stack_bars(
+    figure: Figure, panels: Iterable[tuple[Axes, pd.DataFrame]], parts: Mapping[str, Segment]
+) -> None:
+    """A bar for each row, made of the columns in `parts`, and their legend."""
+    for axes, rows in panels:
+        starts = rows[list(parts)].cumsum(axis=1).shift(axis=1, fill_value=0)
+        for column, part in parts.items():
+            axes.barh(range(len(rows)), rows[column], left=starts[column], color=part.colour)
+    keys = [Patch(color=part.colour, label=part.name) for part in parts.values()]
+    figure.legend(handles=keys, loc="outside right center", frameon=False)
 
 
 def curves(

@@ -1,50 +1,75 @@
-"""The few pieces of HTML that a report is made of. Each escapes the text that it is given."""
+"""Writes a report: one self-contained HTML file, from a template that extends `page.jinja`."""
 
 import io
 import re
 import warnings
-from collections.abc import Container, Iterable, Sequence
-from html import escape
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import jinja2
 import matplotlib
+import pandas as pd
+from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from sim.common import output
+from sim.common.errors import InputError
+from sim.config.plan import File
+from sim.config.points import SETTINGS
+from sim.reporting import phrases
+from sim.reporting.results import finished, swept_keys, value_text
+from sim.running.rebuild import Row, stored
+from sim.running.study import Study
+
+#: Scenarios beyond these get no charts of their own.
+MAX_DETAILED = 12
 _SVG_METADATA = ("Creator", "Date", "Format", "Type")
 
 
-class Html(str):
-    """Text that is already markup."""
+def write_page(study: Study, results: pd.DataFrame, out: File, **values: object) -> None:
+    """Fill in `report.jinja` of the study's package with `values`. All text is escaped."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parents[1]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(chart=_chart, phrases=phrases, value_text=value_text)
+    templates.globals.update(SETTINGS=SETTINGS, MAX_DETAILED=MAX_DETAILED)
+    frame = finished(study, results)
+    keys = swept_keys(frame)
+    setups = frame.drop_duplicates(["device", "workload", *keys]).to_dict("records")
+    notes = (text for row in setups for text in stored(row, "provenance").get("notes", ()))
+    failed = results.reset_index(drop=True).drop(index=frame.index)
+    columns = [*study.axes, *swept_keys(results), *(["error"] if "error" in results else [])]
+    page = templates.get_template(f"studies/{study.name}/report.jinja").render(
+        frame=frame,
+        keys=keys,
+        failed=failed[columns],
+        notes=dict.fromkeys(map(str, notes)),
+        settings=_settings(setups),
+        **values,
+    )
+    output.write_bytes(page.encode(errors="replace"), out)
 
 
-def tag(name: str, *children: str, css: str = "") -> Html:
-    inner = "".join(child if isinstance(child, Html) else escape(child) for child in children)
-    attribute = f' class="{css}"' if css else ""
-    return Html(f"<{name}{attribute}>{inner}</{name}>\n")
+def _settings(rows: Iterable[Row]) -> list[list[str]]:
+    """Each setting, the device or workload that has it, and the values that it takes."""
+    values: dict[tuple[str, str], dict[str, None]] = {}
+    for row in rows:
+        for key, value in stored(row, "settings").items():
+            owner = row.get(key.partition(".")[0], "")
+            values.setdefault((key, str(owner)), {})[str(value)] = None
+    return [[key, owner, ", ".join(each)] for (key, owner), each in sorted(values.items())]
 
 
-def box(css: str, paragraphs: Iterable[str]) -> Html:
-    return tag("div", *(tag("p", text) for text in paragraphs), css=css)
-
-
-def folded(title: str, *children: str) -> Html:
-    return tag("details", tag("summary", title), *children)
-
-
-def table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Container[int] = ()
-) -> Html:
-    def line(cells: Sequence[str], name: str) -> Html:
-        return tag(
-            "tr", *(tag(name, c, css="number" * (i in numeric)) for i, c in enumerate(cells))
-        )
-
-    lines = [line(header, "th"), *(line(row, "td") for row in rows)]
-    return tag("div", tag("table", *lines), css="scroll")
-
-
-def chart(figure: Figure) -> Html:
-    """Inline SVG whose labels are real text."""
+def _chart(plot: Callable[..., Figure], rows: pd.DataFrame, **options: object) -> Markup:
+    """Inline SVG whose labels are real text, or the reason why there is no chart."""
+    try:
+        figure = plot(rows, **options)
+    except InputError as error:
+        return Markup('<p class="quiet">No chart: {}.</p>').format(error)
     drawing = io.StringIO()
     with (
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "pmwal"}),
@@ -56,15 +81,5 @@ def chart(figure: Figure) -> Html:
     body = drawing.getvalue().partition("<svg")[2]
     # HTML knows SVG's namespaces, and without their addresses the file names no host at all.
     body = re.sub(r' xmlns(:xlink)?="[^"]*"', "", body, count=2)
-    label = escape(figure.get_suptitle())
-    return tag("figure", Html(f'<svg role="img" aria-label="{label}"{body}'))
-
-
-def page(title: str, *children: str) -> str:
-    style = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
-    return (
-        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"{tag('title', title)}<style>\n{style}</style>\n</head>\n"
-        f"<body>\n{tag('main', tag('h1', title), *children)}</body>\n</html>\n"
-    )
+    start = Markup('<figure><svg role="img" aria-label="{}"').format(figure.get_suptitle())
+    return start + Markup(f"{body}</figure>")

@@ -1,71 +1,51 @@
-"""Reads a sweep's results back, and splits them into scenarios that can be ranked."""
+"""Reads results back, checks them, and splits them into scenarios that can be ranked."""
 
 import csv
 import io
 import json
 import math
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from models.devices import BlockProfile, PmemProfile
-from models.settings.workloads import WORKLOADS
 from sim.common.errors import InputError
 from sim.common.install import require_extra
 from sim.common.output import RESULTS_FORMAT, from_cell
 from sim.common.text import read_text
-from sim.config.points import AXES, MEASURES, PLAIN_SECTIONS
-from sim.config.settings import Declared, declared
+from sim.config.points import SETTINGS
+from sim.running.study import Study
 
-Row = Mapping[Any, Any]
-
-_TEXT_COLUMNS = (*AXES[:3], "error", "source", "version", "settings", "provenance")
-_DECIMAL = re.compile(r"\d+([.,])\d+")
-_EXAMPLES: list[tuple[str, object]] = [
-    *PLAIN_SECTIONS.items(),
-    ("workload", WORKLOADS["tpcb"]),
-    ("device", PmemProfile()),
-    ("device", BlockProfile()),
-]
-#: Every setting by dotted key, for its unit and its meaning.
-SETTINGS: Mapping[str, Declared] = {
-    f"{section}.{key}": setting
-    for section, example in _EXAMPLES
-    for key, setting in declared(example).items()
+_TEXT_COLUMNS = {
+    "design",
+    "device",
+    "workload",
+    "error",
+    "source",
+    "version",
+    "settings",
+    "provenance",
 }
+_DECIMAL = re.compile(r"\d+([.,])\d+")
 
 
-def read_results(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """What `sweep` or `replay` wrote as CSV, JSON or Parquet, as the DataFrame that it returns."""
-    file = Path(path)
-    if file.suffix.lower() == ".parquet":
-        require_extra("pyarrow", "parquet", "Parquet")
+def read_frame(file: Path) -> pd.DataFrame:
+    """A CSV, JSON or Parquet file of results, not yet checked."""
+    text = None if file.suffix.lower() == ".parquet" else read_text(file).lstrip()
     try:
-        frame = _read(file)
-        if is_replay(frame):
-            from sim.studies.replay import columns as results
-
-            return results.checked(frame)
-        return checked(frame)
-    except (ValueError, csv.Error, RecursionError) as error:
-        cause = str(error).strip()
-        raise InputError(cause if cause.startswith(str(file)) else f"{file}: {cause}") from None
-
-
-def _read(file: Path) -> pd.DataFrame:
-    if file.suffix.lower() == ".parquet":
-        return pd.read_parquet(io.BytesIO(file.read_bytes()))
-    text = read_text(file).lstrip()
-    if text.startswith(("[", "{")):
+        if text is None:
+            require_extra("pyarrow", "parquet", "Parquet")
+            return pd.read_parquet(io.BytesIO(file.read_bytes()))
+        if not text.startswith(("[", "{")):
+            return _read_csv(text)
         rows = json.loads(text)
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
             raise InputError("not the results of a sweep: expected a list of rows")
         return pd.DataFrame(rows)
-    return _read_csv(text)
+    except (ValueError, csv.Error, RecursionError) as error:
+        raise InputError(f"{file}: {str(error).strip()}") from None
 
 
 def _read_csv(text: str) -> pd.DataFrame:
@@ -112,41 +92,30 @@ def _cell(column: str, cell: str) -> object:
     return from_cell(cell)
 
 
-def is_replay(frame: pd.DataFrame) -> bool:
-    """Whether `sim replay` made these results. Its modules build on these, so they load late."""
-    return "replay_s" in frame
-
-
-def check_format(frame: pd.DataFrame) -> None:
-    if (
-        "format" in frame
-        and (pd.to_numeric(frame["format"], errors="coerce") > RESULTS_FORMAT).any()
-    ):
+def checked(study: Study, frame: pd.DataFrame) -> pd.DataFrame:
+    """`frame`, if it has the study's columns with numbers in them."""
+    if "format" in frame and pd.to_numeric(frame["format"], errors="coerce").max() > RESULTS_FORMAT:
         raise InputError(f"the results are in a format newer than {RESULTS_FORMAT}: upgrade pmwal")
-
-
-def checked(frame: pd.DataFrame) -> pd.DataFrame:
-    """`frame`, if it has a sweep's columns with numbers in them."""
-    check_format(frame)
-    absent = [column for column in (*AXES, *MEASURES) if column not in frame]
+    absent = [column for column in (*study.axes, *study.measures) if column not in frame]
     if absent:
-        raise InputError(f"not the results of a sweep: there is no column {absent[0]!r}")
+        raise InputError(f"not the results of a {study.name}: there is no column {absent[0]!r}")
     if frame.empty:
         raise InputError("the results have no rows")
     frame = frame.reset_index(drop=True)
-    others = [c for c in frame.columns if str(c).endswith(("_ci95_us", "_busy"))]
-    for column in ("clients", *MEASURES, *others):
-        required = frame["tps"].notna() & ("ci95" not in column) | (column == "clients")
-        frame[column] = numbers_in(frame, column, required=required)
-    for key in frame.columns.intersection(list(SETTINGS)):
-        if SETTINGS[key].type in (int, float):
-            frame[key] = numbers_in(frame, key, required=False)
-    if "error" in frame and (unexplained := frame["tps"].isna() & (frame["error"] == "")).any():
-        raise InputError(f"row {int(unexplained.argmax()) + 1} has neither a tps nor an error")
+    scored = frame[study.score].notna()
+    for column in map(str, frame.columns):
+        if column in (*study.measures, "clients") or column.endswith(("_ci95_us", "_busy")):
+            required = scored & ("ci95" not in column) | (column == "clients")
+            frame[column] = _numbers(frame, column, required=required)
+        elif column in SETTINGS and SETTINGS[column].type in (int, float):
+            frame[column] = _numbers(frame, column, required=False)
+    if "error" in frame and (unexplained := ~scored & (frame["error"] == "")).any():
+        row = int(unexplained.argmax()) + 1
+        raise InputError(f"row {row} has neither a {study.score} nor an error")
     return frame
 
 
-def numbers_in(
+def _numbers(
     frame: pd.DataFrame, column: str, *, required: "pd.Series[bool] | bool"
 ) -> "pd.Series[float]":
     """A column as numbers. Its cells may be empty where they are not `required`."""
@@ -158,19 +127,16 @@ def numbers_in(
     return numbers
 
 
-def finished(results: pd.DataFrame) -> pd.DataFrame:
+def finished(study: Study, results: pd.DataFrame) -> pd.DataFrame:
     """The rows that did not fail."""
-    frame = checked(results)
-    frame = frame[frame["tps"] > 0].copy()
+    frame = checked(study, results)
+    frame = frame[frame[study.score] > 0].copy()
     if frame.empty:
         raise InputError("every point of these results failed")
-    repeated = frame[frame.duplicated([*AXES, *swept_keys(frame)])]
+    repeated = frame[frame.duplicated([*study.axes, *swept_keys(frame)])]
     if not repeated.empty:
-        first = repeated.iloc[0]
-        raise InputError(
-            f"{first['design']} on {first['device']} appears twice at {first['clients']} clients, "
-            "and no column of a setting tells the two apart"
-        )
+        point = ", ".join(f"{axis}={repeated.iloc[0][axis]}" for axis in study.axes)
+        raise InputError(f"{point} appears twice, and no column of a setting tells the two apart")
     return frame
 
 
@@ -206,17 +172,3 @@ def value_text(key: str, value: Any, digits: int | None = None) -> str:
     """A column's number with its unit."""
     plain = value.item() if hasattr(value, "item") else value
     return SETTINGS[key].format(plain, digits) if key in SETTINGS else str(plain)
-
-
-def stored(row: Row, column: str) -> dict[str, Any]:
-    """A row's `settings` or `provenance`; empty if the column was dropped."""
-    text = row.get(column)
-    if not isinstance(text, str) or not text:
-        return {}
-    try:
-        found = json.loads(text)
-    except ValueError:
-        found = None
-    if not isinstance(found, dict):
-        raise InputError(f"the column {column} of {row['design']} on {row['device']} is damaged")
-    return found

@@ -1,7 +1,8 @@
 """Turns a row of results back into a simulation, so that a report can vary it."""
 
 import dataclasses
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,35 @@ from sim.common.errors import InputError
 from sim.common.install import version
 from sim.config.design_files import DesignSource, file_digest, find_design
 from sim.config.plan import Choice
-from sim.config.points import PLAIN_SECTIONS, Job
+from sim.config.points import PLAIN_SECTIONS, Job, Point
 from sim.config.settings import apply, declared
 from sim.config.sources import BLANK_DEVICES
-from sim.reporting.results import Row, stored
+
+Row = Mapping[Any, Any]
+
+
+def stored(row: Row, column: str) -> dict[str, Any]:
+    """A row's `settings` or `provenance`; empty if the column was dropped."""
+    text = row.get(column)
+    if not isinstance(text, str) or not text:
+        return {}
+    try:
+        found = json.loads(text)
+    except ValueError:
+        found = None
+    if not isinstance(found, dict):
+        raise InputError(f"the column {column} of a row on {row['device']} is damaged")
+    return found
 
 
 class Rebuilder:
     """Finds the files that results name: where they were, or else in `folder`."""
 
-    def __init__(self, folder: Path, traces: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, points: Iterable[Point] = ()) -> None:
+        """The listings that `points` hold are not read again."""
         self._folder = folder
-        self._traces = dict(traces)
+        traces = (point.job.config.workload.trace for point in points)
+        self._traces = {trace.digest: trace for trace in traces if trace}
 
     def job(self, row: Row) -> Job:
         """Raises `InputError` if the row's simulation cannot be repeated as it was."""
@@ -33,11 +51,11 @@ class Rebuilder:
             raise InputError("the results have lost their settings, provenance or seed")
         if row["version"] != version():
             raise InputError(f"the results are from pmwal {row['version']}: run the sweep again")
-        # A clone changes between releases, and new runs must not be compared with the old ones.
+        # A checkout's code changes while its version stays the same.
         if origin.get("code", SOURCE_DIGEST) != SOURCE_DIGEST:
             raise InputError("pmwal's code has changed since the sweep: run it again")
         try:
-            design = self._design(origin["design"]["source"], origin["design"]["digest"])
+            design = self._design(origin["design"]) if "design" in row else None
             trace = self._trace(origin["workload"]["base"], origin["workload"]["digest"])
             blank = {
                 "device": dataclasses.replace(
@@ -52,11 +70,13 @@ class Rebuilder:
         for section, start in blank.items():
             keys = [key for key in declared(start) if f"{section}.{key}" in settings]
             sections[section] = apply(start, section, {k: settings[f"{section}.{k}"] for k in keys})
-        config = Config(design=design.name, clients=int(row["clients"]), **sections)
+        name, clients = (design.name, int(row["clients"])) if design else ("", 0)
+        config = Config(name, clients=clients, **sections)
         config.check()
         return Job(config, design)
 
-    def _design(self, source: str, digest: str) -> DesignSource:
+    def _design(self, origin: Mapping[str, str]) -> DesignSource:
+        source, digest = origin["source"], origin["digest"]
         if source in DESIGNS:
             return find_design(Choice(source))
         path = self._find(source)

@@ -1,44 +1,18 @@
 """Runs replications of points on workers, and resumes. It does not know what a point computes."""
 
 import json
-import math
-import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from models.params import ConfigError
 from sim.common.digest import code_digest, digest
+from sim.common.errors import InputError
 from sim.common.terminal import note, progress
 from sim.common.workers import WorkerDied, Workers, open_workers
-from sim.running.cache import Store
-
-#: `compute(config, seed)`: importable by name, and a function of its arguments alone. It returns
-#: anything that JSON can hold.
-Compute = Callable[[Any, int], Any]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """The replications of one point, or why it failed."""
-
-    #: As JSON, which is compact, and makes a fresh result the same as a saved one.
-    texts: tuple[str, ...] = ()
-    error: str = ""
-
-    def replications(self) -> list[Any]:
-        return [json.loads(text) for text in self.texts]
-
-
-def ci95(values: Sequence[float]) -> float:
-    """Half the width of Student's 95% interval for the mean; NaN for one value."""
-    from scipy.special import stdtrit
-
-    if len(values) < 2:
-        return math.nan
-    quantile = float(stdtrit(len(values) - 1, 0.975))
-    return quantile * statistics.stdev(values) / math.sqrt(len(values))
+from sim.config.points import Job
+from sim.running.cache import Cache
+from sim.running.study import Model, Study
 
 
 class _Failure(NamedTuple):
@@ -46,38 +20,38 @@ class _Failure(NamedTuple):
 
 
 class _Task(NamedTuple):
-    compute: Compute
-    config: object
+    model: Model
+    job: Job
     seed: int
     source: str
 
 
 class Runner:
-    """Workers and a store, held open over several batches of points."""
+    """Workers and a cache, held open over several batches of points."""
 
-    def __init__(self, workers: Workers, store: Store, *, resume: bool, verbose: bool) -> None:
+    def __init__(self, workers: Workers, cache: Cache, *, resume: bool, verbose: bool) -> None:
         self._workers = workers
-        self._store = store
+        self._cache = cache
         self._resume = resume
         self._verbose = verbose
 
     def measure(
-        self, compute: Compute, configs: Sequence[object], seed: int, replications: int, title: str
-    ) -> list[Outcome]:
-        """An outcome for each config. Replication n has the same seed at every point."""
+        self, study: Study, jobs: Sequence[Job], seed: int, replications: int, title: str
+    ) -> list[dict[str, Any]]:
+        """Each job's measured columns and `error`. Replication n has the same seed in all."""
         seeds = [replication_seed(seed, n) for n in range(replications)]
         known: dict[int, str] = {}
         tasks: dict[str, _Task] = {}
         keys: list[list[str]] = []
-        for config in configs:
-            point = digest([code_digest(), compute, config], known)
+        for job in jobs:
+            point = digest([code_digest(), study.model, job], known)
             keys.append([f"{point}-{each}" for each in seeds])
             for key, each in zip(keys[-1], seeds, strict=True):
-                tasks[key] = _Task(compute, config, each, code_digest())
+                tasks[key] = _Task(study.model, job, each, code_digest())
 
         results: dict[str, str | _Failure] = {}
         if self._resume:
-            results |= {key: saved for key in tasks if (saved := self._store.get(key))}
+            results |= {key: saved for key in tasks if (saved := self._cache.get(key))}
         if self._verbose:
             reused = f", {len(results):,} of them saved by an earlier run" if results else ""
             note(f"{title}: {len(tasks):,} simulation{'s' * (len(tasks) != 1)}{reused}")
@@ -86,9 +60,9 @@ class Runner:
             for key, result in self._run(pending):
                 results[key] = result
                 if isinstance(result, str):
-                    self._store.put(key, result)
+                    self._cache.put(key, result)
                 advance()
-        return [_outcome([results[key] for key in point_keys]) for point_keys in keys]
+        return [_row(study, [results[key] for key in point_keys]) for point_keys in keys]
 
     def _run(self, tasks: dict[str, _Task]) -> Iterator[tuple[str, str | _Failure]]:
         left = dict(tasks)
@@ -106,8 +80,8 @@ class Runner:
                 if not alone:
                     alone = 2 * self._workers.count
                     continue
-                killer = left[batch[0]].config
-                for key in [key for key, task in left.items() if task.config is killer]:
+                killer = left[batch[0]].job
+                for key in [key for key, task in left.items() if task.job is killer]:
                     del left[key]
                     yield key, _Failure(str(error))
             alone = max(0, alone - 1)
@@ -117,11 +91,11 @@ class Runner:
 def open_runner(
     jobs: int | None, scheduler: str | None, *, resume: bool, verbose: bool
 ) -> Iterator[Runner]:
-    with open_workers(jobs, scheduler) as workers, closing(Store(note)) as store:
+    with open_workers(jobs, scheduler) as workers, closing(Cache(note)) as cache:
         try:
-            yield Runner(workers, store, resume=resume, verbose=verbose)
+            yield Runner(workers, cache, resume=resume, verbose=verbose)
         except KeyboardInterrupt:
-            if verbose and store.usable:
+            if verbose and cache.usable:
                 note("Interrupted. Finished points are saved: run the command again to resume.")
             raise
 
@@ -138,14 +112,15 @@ def _attempt(task: _Task) -> str | _Failure:
             "NumPy or SimPy: install the same on both, and restart them"
         )
     try:
-        return json.dumps(task.compute(task.config, task.seed))
+        with task.job.loaded() as config:
+            # JSON is compact, and makes a fresh result the same as a cached one.
+            return json.dumps(task.model(config, task.seed, None), default=vars)
     except (Exception, SystemExit) as error:
-        kind = "" if isinstance(error, ConfigError) else f"{type(error).__name__}: "
+        kind = "" if isinstance(error, ConfigError | InputError) else f"{type(error).__name__}: "
         return _Failure(" ".join(f"{kind}{error}".split()))
 
 
-def _outcome(results: list[str | _Failure]) -> Outcome:
-    for result in results:
-        if isinstance(result, _Failure):
-            return Outcome(error=result.message)
-    return Outcome(tuple(map(str, results)))
+def _row(study: Study, results: list[str | _Failure]) -> dict[str, Any]:
+    errors = [result.message for result in results if isinstance(result, _Failure)]
+    runs = [] if errors else [json.loads(str(result)) for result in results]
+    return {**study.summarise(runs), "error": errors[0] if errors else ""}

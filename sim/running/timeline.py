@@ -1,25 +1,20 @@
 """A timeline of clients, locks and the device in the Trace Event format, which Perfetto opens."""
 
 import json
-import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from models.machine.engine import SpanHook
-from models.settings.config import Config
-from models.simulate import simulate
 from sim.common import output
 from sim.common.errors import InputError
+from sim.config.plan import File
 from sim.config.points import Point
 from sim.running.runner import replication_seed
+from sim.running.study import Model
 
 MAX_POINTS = 16
-#: Of each point. More would only slow the viewer.
+#: Transactions that are shown of each point. More would only slow the viewer.
 _TRANSACTIONS = 300
 _MAX_SPANS = 100_000
-
-_Model = Callable[[Config, int, SpanHook], object]
 
 
 class _Span(NamedTuple):
@@ -29,7 +24,7 @@ class _Span(NamedTuple):
     end_ns: int
 
 
-def check_timeline(points: Sequence[Point], path: str | os.PathLike[str]) -> None:
+def check_timeline(points: Sequence[Point], path: File) -> None:
     output.check_path(path, (".json",))
     if len(points) > MAX_POINTS:
         raise InputError(
@@ -38,24 +33,17 @@ def check_timeline(points: Sequence[Point], path: str | os.PathLike[str]) -> Non
         )
 
 
-def write_timeline(
-    points: Sequence[Point],
-    seed: int,
-    path: str | os.PathLike[str],
-    model: _Model = simulate,
-    labels: Callable[[Point], dict[str, Any]] = Point.labels,
-) -> None:
+def write_timeline(model: Model, points: Sequence[Point], seed: int, path: File) -> None:
     """A short run of each point after its warm-up, as a process that starts at time zero."""
     events = []
     for process, point in enumerate(points, start=1):
-        title = ", ".join(f"{key}={value}" for key, value in labels(point).items())
-        events.append(_name("process_name", process, process, f"{title} (simulated)"))
+        events.append(_name("process_name", process, process, f"{point.title} (simulated)"))
         events += _events(_record(point, seed, model), process)
     trace = {"displayTimeUnit": "ns", "traceEvents": events}
     output.write_bytes(json.dumps(trace, separators=(",", ":")).encode(), path)
 
 
-def _record(point: Point, seed: int, model: _Model) -> list[_Span]:
+def _record(point: Point, seed: int, model: Model) -> list[_Span]:
     spans: list[_Span] = []
 
     def keep(track: str, name: str, start_ns: float, end_ns: float) -> None:
@@ -64,8 +52,7 @@ def _record(point: Point, seed: int, model: _Model) -> list[_Span]:
 
     config = point.job.config
     length = min(config.run.transactions or _TRANSACTIONS, max(_TRANSACTIONS, 4 * config.clients))
-    with point.job.design.loadable() as design:
-        short = replace(config, design=design, run=replace(config.run, transactions=length))
+    with point.job.changed("run.transactions", length).loaded() as short:
         model(short, replication_seed(seed, 0), keep)
     return spans
 

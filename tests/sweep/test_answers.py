@@ -9,7 +9,7 @@ import pytest
 from matplotlib.colors import to_hex
 
 import sim
-from sim.config.points import MEASURES
+from sim.studies.sweep.run import MEASURES
 
 
 def results(*rows, **columns):

@@ -10,7 +10,7 @@ from models.devices import PROFILE_NAMES
 from sim import InputError
 from sim.config.plan import Plan, from_arguments
 from sim.config.points import make_points
-from sim.running.study import load_plan
+from sim.studies.sweep.run import load_plan
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -31,7 +31,7 @@ def sample(name):
 
 def test_the_first_config_format_still_reads():
     found, _ = make_points(load_plan(DATA / "sweep" / "config-v1.toml", Plan()))
-    assert [tuple(point.labels().values()) for point in found] == [
+    assert [tuple(point.labels.values()) for point in found] == [
         (design, "my disk", "tpcb", clients, delay_ns)
         for delay_ns in (0, 100_000)
         for design in ("stock", "aio")
@@ -100,7 +100,7 @@ def test_paths_in_a_config_start_at_its_folder():
     Path("sub").mkdir()
     written('base = "optane-100"\ndimms = 2', "sub/two.toml")
     ((point,), _) = points(written('device = "two.toml"', "sub/sweep.toml"))
-    assert (point.labels()["device"], point.job.config.device.dimms) == ("two.toml", 2)
+    assert (point.labels["device"], point.job.config.device.dimms) == ("two.toml", 2)
 
 
 def test_files_of_one_name_keep_apart():
@@ -108,13 +108,13 @@ def test_files_of_one_name_keep_apart():
         Path(folder).mkdir()
         written('kind = "block"', f"{folder}/disk.toml")
     found, _ = points(device="a/disk.toml,b/disk.toml")
-    assert [point.labels()["device"] for point in found] == ["a/disk.toml", "b/disk.toml"]
+    assert [point.labels["device"] for point in found] == ["a/disk.toml", "b/disk.toml"]
 
 
 def test_a_row_of_pg_test_fsync_can_be_chosen():
     path = sample("pg_test_fsync-pg15.txt")
     (usual, chosen), notes = points(device=[path, f"{path}:fsync"])
-    assert chosen.labels()["device"] == "pg_test_fsync-pg15.txt:fsync"
+    assert chosen.labels["device"] == "pg_test_fsync-pg15.txt:fsync"
     assert chosen.job.config.device.write_latency_ns != usual.job.config.device.write_latency_ns
     assert any("row fsync" in note for note in notes)
 

@@ -6,12 +6,11 @@ import pandas as pd
 import pytest
 
 import sim
+from models.replay import recovery
 from sim.running.rebuild import Rebuilder
 from sim.running.runner import open_runner
-from sim.studies.replay import run as experiment
-from sim.studies.replay import sensitivity as doubts
-from sim.studies.replay import verdict as words
-from sim.studies.replay.columns import MEASURES, OUTCOMES
+from sim.studies.replay import sensitivity, verdict
+from sim.studies.replay.run import MEASURES, OUTCOMES
 
 TESTS = Path(__file__).parents[1]
 LISTING = TESTS / "data" / "inputs" / "waldump-pg15-tpcb.txt"
@@ -89,19 +88,19 @@ def test_bad_input_is_refused_before_any_work(cli, line, message):
 
 
 def test_a_failed_point_is_reported_and_the_rest_go_on(cli, monkeypatch):
-    real = experiment.recover
+    real = recovery.records_after_checkpoint
 
     def failing(config, seed):
         if config.replay.prefetch == "pread":
             raise ValueError("broken")
         return real(config, seed)
 
-    monkeypatch.setattr(experiment, "recover", failing)
+    monkeypatch.setattr(recovery, "records_after_checkpoint", failing)
     done = cli(f"replay {SHORT} --out r.csv --report r.html --no-sensitivity")
     assert done.code == 1
     assert "fastest is fadvise" in done.out
     assert sim.read_results("r.csv")["error"].tolist() == ["", "ValueError: broken", ""]
-    assert "1 points failed" in Path("r.html").read_text()
+    assert "1 point failed" in Path("r.html").read_text()
 
 
 def test_the_report_finds_the_assumption_that_changes_the_winner_and_escapes_names(cli):
@@ -127,15 +126,15 @@ def test_sensitivity_from_short_runs_agrees_with_full_runs(monkeypatch):
     # The tables are soon all cached, so the log's start is unlike the rest.
     settings = {"workload.scale": 1, "run.transactions": 6000, "replay.buffer_pool": "8MiB"}
     ranges = {"device.read_latency": [20e3], "replay.record": [500.0], "replay.write": [30e3]}
-    monkeypatch.setattr(doubts, "SHORT_RECORDS", 4000)
-    monkeypatch.setattr(doubts, "_ranges", lambda *_: ranges.items())
+    monkeypatch.setattr(sensitivity, "SHORT_RECORDS", 4000)
+    monkeypatch.setattr(sensitivity, "_ranges", lambda *_: ranges.items())
 
     def run(changed=()):
         return replay(settings=settings | dict(changed), prefetch="none,fadvise", replications=1)
 
-    ((ranking, _),) = words.rankings(run())
+    ((ranking, _),) = verdict.rankings(run())
     with open_runner(1, None, resume=False, verbose=False) as runner:
-        found = doubts.vary(ranking, runner, Rebuilder(Path(), {}))
+        found = sensitivity.vary(ranking, runner, Rebuilder(Path()))
     assert len(found) == 3
     for key, _, (end,) in found:
         none_s, fadvise_s = run({key: f"{end.value}ns"})["replay_s"]

@@ -1,6 +1,7 @@
 """Results are the same however they were computed, and are never stale."""
 
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -12,10 +13,11 @@ from pathlib import Path
 
 import pytest
 
+from sim.config.design_files import file_digest
 from sim.config.plan import from_arguments
-from sim.config.points import make_points, replicate
+from sim.config.points import make_points
 from sim.running import runner
-from sim.running.cache import Store, store_path
+from sim.running.cache import Cache, cache_folder
 
 SHORT = "--set run.transactions=40 --set run.warmup=4 --replications 2"
 GRID = f"sweep --design stock,mine.py --clients 1,2,3 {SHORT}"
@@ -132,8 +134,8 @@ def test_a_worker_that_holds_an_old_module_computes_nothing(design_file, monkeyp
     plan = from_arguments({"design": design_file(top="import old_costs"), "clients": 1}, None)
     ((point,), _) = make_points(plan)
     Path("old_costs.py").write_text("COMMIT_NS = 1_000_000")
-    with pytest.raises(ValueError, match="restart any Dask workers"):
-        replicate(point.job, 0)
+    with pytest.raises(ValueError, match="restart any Dask workers"), point.job.loaded():
+        pass
 
 
 def test_other_code_never_sees_these_results(cli, monkeypatch):
@@ -142,6 +144,43 @@ def test_other_code_never_sees_these_results(cli, monkeypatch):
     assert "2 of them saved" in cli(line).err
     monkeypatch.setattr(runner, "code_digest", lambda: "another release")
     assert "saved" not in cli(line).err
+
+
+def test_the_cache_key_covers_the_models_and_their_profiles_but_no_chart(python):
+    for package in ("sim", "models"):
+        shutil.copytree(Path(__file__).parents[2] / package, package)
+
+    def key_after_editing(name):
+        with open(name, "a") as file:
+            file.write("# edited\n")
+        return python("-c", "from sim.common.digest import code_digest; print(code_digest())").out
+
+    assert key_after_editing("sim/reporting/charts.py").strip() == runner.code_digest()
+    edited = {key_after_editing(f"models/{n}") for n in ("wal/log.py", "profiles/cxl.toml")}
+    assert len(edited | {f"{runner.code_digest()}\n", ""}) == 4
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import os, first",
+        "def late():\n    from first import x",
+        "import importlib; importlib.import_module('first')",
+    ],
+)
+def test_a_designs_digest_covers_what_its_imports_import(line):
+    Path("folder").mkdir()
+    Path("first.py").write_text("from folder import (\n    second,\n)")
+    Path("folder/second.py").write_text("x = 1")
+    Path("unrelated.py").write_text("x = 1")
+    design = Path("mine.py").resolve()
+    design.write_text(line)
+    before = file_digest(design)
+    Path("unrelated.py").write_text("x = 2")
+    assert file_digest(design) == before
+    Path("folder/second.py").write_text("x = 2")
+    with pytest.raises(ValueError, match=r"second\.py has changed"):
+        file_digest(design)
 
 
 def test_a_cache_that_cannot_be_used_costs_only_a_note(quick, monkeypatch, capsys):
@@ -153,23 +192,23 @@ def test_a_cache_that_cannot_be_used_costs_only_a_note(quick, monkeypatch, capsy
 
 def test_a_damaged_cache_is_never_believed(quick):
     expected = quick()["tps"][0]
-    with closing(sqlite3.connect(store_path())) as db, db:
+    with closing(sqlite3.connect(cache_folder() / "cache.db")) as db, db:
         change = ('"transactions": 40', '"transactions": 41')
-        db.execute("UPDATE results SET text = replace(text, ?, ?)", change)
+        assert db.execute("UPDATE Cache SET value = replace(value, ?, ?)", change).rowcount == 2
     assert quick()["tps"][0] == expected
-    store_path().write_bytes(b"not a database" * 100)
+    (cache_folder() / "cache.db").write_bytes(b"not a database" * 100)
     assert quick()["tps"][0] == expected
     quick()
-    assert store_path().read_bytes().startswith(b"SQLite")
+    assert (cache_folder() / "cache.db").read_bytes().startswith(b"SQLite")
 
 
-def test_stores_that_write_at_once_lose_nothing():
+def test_caches_that_write_at_once_lose_nothing():
     def fill(writer):
-        with closing(Store(pytest.fail)) as store:
+        with closing(Cache(pytest.fail)) as cache:
             for n in range(100):
-                store.put(f"{writer}-{n}", str(n))
+                cache.put(f"{writer}-{n}", str(n))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(fill, range(4)))
-    with closing(Store(pytest.fail)) as store:
-        assert all(store.get(f"{w}-{n}") == str(n) for w in range(4) for n in range(100))
+    with closing(Cache(pytest.fail)) as cache:
+        assert all(cache.get(f"{w}-{n}") == str(n) for w in range(4) for n in range(100))

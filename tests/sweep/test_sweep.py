@@ -13,7 +13,7 @@ import pytest
 
 import sim
 from sim.common import output
-from sim.running.runner import ci95
+from sim.running.study import ci95
 
 DATA = Path(__file__).parents[1] / "data"
 SHORT = "--set run.transactions=40 --set run.warmup=4 --replications 2 --jobs 1"

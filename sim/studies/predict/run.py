@@ -25,7 +25,7 @@ from sim.config.plan import Choice
 from sim.config.settings import declared
 from sim.config.sources import load_parts
 from sim.config.write_toml import document
-from sim.studies.predict import fit as prediction
+from sim.studies.predict import fit as fitting
 from sim.studies.predict.runs_file import Run, RunsFile, read_runs
 
 MAX_PREDICTIONS = 2000
@@ -78,18 +78,18 @@ def _predict(
     table, notes = read_runs(path)
     parts = _workloads(path, table.runs)
     wanted = [run for run in table.runs if run.tps is None or run.commits_per_sync is None]
-    distinct = len(set(map(prediction.conditions, wanted)))
+    distinct = len(set(map(fitting.conditions, wanted)))
     _check(path, table.runs, parts, distinct)
     for text in [*notes, *(text for part in parts.values() for text in part.notes)]:
         tell(text)
 
     with open_workers(jobs) as workers:
         tell(f"fitting the host to {sum(bool(run.tps) for run in table.runs):,} runs")
-        fit = prediction.fit(table.runs, {n: part.value for n, part in parts.items()}, workers)
+        fit = fitting.fit(table.runs, {n: part.value for n, part in parts.items()}, workers)
         for text in _findings(fit):
             tell(text)
         with progress("predict", distinct, lines=tell is note) as advance:
-            results = prediction.predict(wanted, fit, workers, advance)
+            results = fitting.predict(wanted, fit, workers, advance)
     by_run = dict(zip(wanted, results, strict=True))
     rows = table.filled([by_run.get(run) for run in table.runs])
 
@@ -146,7 +146,7 @@ def _check(path: Path, runs: list[Run], parts: dict[str, Part], predictions: int
             raise line_error(path, run.line, f"scale is empty, and {run.workload} needs one")
 
 
-def _findings(fit: prediction.Fit) -> list[str]:
+def _findings(fit: fitting.Fit) -> list[str]:
     def line(key: str, value_ns: float, spread: float) -> str:
         low, high = (format_time(value_ns * math.exp(z * spread), 2) for z in (-2, 2))
         open_ = "; these runs leave it open" if spread > _OPEN_SPREAD else ""
@@ -154,7 +154,7 @@ def _findings(fit: prediction.Fit) -> list[str]:
 
     lines = [
         line(f"host.{key_of(name)}", getattr(fit.host, name), fit.spreads[name])
-        for name in prediction.HOST_PRIORS
+        for name in fitting.HOST_PRIORS
     ]
     warnings = []
     for name, workload in fit.workloads.items():
@@ -178,7 +178,7 @@ def _findings(fit: prediction.Fit) -> list[str]:
     return lines + warnings
 
 
-def _config_text(path: Path, runs: list[Run], parts: dict[str, Part], fit: prediction.Fit) -> str:
+def _config_text(path: Path, runs: list[Run], parts: dict[str, Part], fit: fitting.Fit) -> str:
     """The fitted host and workloads, with the cores and scale that most measured runs had."""
 
     def origin(name: str, value_ns: float) -> Origin:
@@ -192,7 +192,7 @@ def _config_text(path: Path, runs: list[Run], parts: dict[str, Part], fit: predi
         return next((value for value, _ in Counter(values).most_common() if value), default)
 
     measured = [run for run in runs if run.tps]
-    costs = {name: float(round(getattr(fit.host, name))) for name in prediction.HOST_PRIORS}
+    costs = {name: float(round(getattr(fit.host, name))) for name in fitting.HOST_PRIORS}
     host = replace(Host(), cores=commonest([run.cores for run in measured], 1), **costs)
     workloads = {}
     for name, part in parts.items():

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from sim.common.errors import InputError
 from sim.reporting import charts
-from sim.reporting.results import scenarios, swept_keys
-from sim.studies.replay.columns import finished
+from sim.reporting.results import finished, scenarios, swept_keys
+from sim.studies.replay.run import REPLAY
 from sim.studies.replay.verdict import PART_NAMES, seconds
 
 _WAITING = "#8c1d2f"
@@ -22,10 +21,10 @@ _PART_COLOURS = {
     "stall": _WAITING,
 }
 _OUTCOMES = {
-    "buffer_hits": ("buffer pool hit", "#b8bcc2"),
-    "unread_pages": ("image or new page", "#7a9a5a"),
-    "cache_hits": ("page cache hit", "#a9c8e8"),
-    "stalls": ("stall", _WAITING),
+    "buffer_hits": charts.Segment("buffer pool hit", "#b8bcc2"),
+    "unread_pages": charts.Segment("image or new page", "#7a9a5a"),
+    "cache_hits": charts.Segment("page cache hit", "#a9c8e8"),
+    "stalls": charts.Segment("stall", _WAITING),
 }
 
 
@@ -34,7 +33,7 @@ def plot_replay_time(results: pd.DataFrame, *, x: str | None = None) -> Figure:
 
     If nothing was swept, it has a bar for each way to prefetch.
     """
-    frame = finished(results)
+    frame = finished(REPLAY, results)
     keys = swept_keys(frame)
     if x is not None and x not in keys:
         raise InputError(f"x is {x!r}, expected a swept setting: {', '.join(keys) or 'none was'}")
@@ -56,7 +55,7 @@ def plot_replay_time(results: pd.DataFrame, *, x: str | None = None) -> Figure:
 
 def plot_replay_split(results: pd.DataFrame) -> Figure:
     """Where the time of the redo process goes."""
-    parts = {f"{part}_s": (PART_NAMES[part], colour) for part, colour in _PART_COLOURS.items()}
+    parts = {f"{part}_s": charts.Segment(PART_NAMES[part], c) for part, c in _PART_COLOURS.items()}
     return _stacked(results, parts, "Where replay time goes", "Time (s)")
 
 
@@ -66,21 +65,16 @@ def plot_replay_hits(results: pd.DataFrame) -> Figure:
 
 
 def _stacked(
-    results: pd.DataFrame, parts: Mapping[str, tuple[str, str]], title: str, label: str
+    results: pd.DataFrame, parts: Mapping[str, charts.Segment], title: str, label: str
 ) -> Figure:
-    frame = finished(results)
+    frame = finished(REPLAY, results)
     figure, panels = _bar_panels(frame, title)
     # Panels of one device share their scale, so that its scenarios can be compared by eye.
     longest = frame[list(parts)].sum(axis=1).groupby(frame["device"]).max()
     for axes, rows in panels:
-        left = rows["replay_s"] * 0
-        for column, (_, colour) in parts.items():
-            axes.barh(range(len(rows)), rows[column], left=left, color=colour)
-            left = left + rows[column]
         axes.set_xlim(0, 1.03 * longest[rows["device"].iloc[0]] or 1)
         axes.set_xlabel(label)
-    keys = [Patch(color=colour, label=name) for name, colour in parts.values()]
-    figure.legend(handles=keys, loc="outside right center", frameon=False)
+    charts.stack_bars(figure, panels, parts)
     return figure
 
 
@@ -91,17 +85,4 @@ def _bar_panels(frame: pd.DataFrame, title: str) -> tuple[Figure, list[tuple[Axe
         for scenario, rows in scenarios(frame)
         for device, same in rows.groupby("device", sort=False)
     ]
-    charts.check_panels(len(groups))
-    bars = [len(rows) for _, rows in groups]
-    figure = charts.new_figure(title, "", height=0.7 + 0.28 * sum(bars) + 0.9 * len(groups))
-    grid = figure.subplots(len(groups), 1, squeeze=False, height_ratios=bars)
-    panels = []
-    for axes, (subject, rows) in zip(grid[:, 0], groups, strict=True):
-        charts.style_axes(axes, subject, grid="x")
-        axes.set_yticks(range(len(rows)), [charts.text(name) for name in rows["prefetch"]])
-        axes.set_ylim(len(rows) - 0.45, -0.55)
-        axes.set_ylabel("Prefetch")
-        axes.tick_params(axis="y", length=0)
-        axes.xaxis.set_major_formatter(charts.NUMBERS)
-        panels.append((axes, rows))
-    return figure, panels
+    return charts.bar_panels(title, "", groups, "prefetch")

@@ -1,31 +1,49 @@
-"""Runs the points of a replay and makes its table."""
+"""The replay: ways to prefetch, compared in crash recovery."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
 from models.replay.records import starts_between_checkpoints
-from models.replay.recovery import recover
-from sim.common import output
+from models.replay.recovery import PARTS, recover
+from models.settings.config import Config
 from sim.common.errors import InputError
-from sim.common.install import version
-from sim.common.terminal import note
+from sim.config.grid import Setup
 from sim.config.plan import Choice, File, Given, Plan, from_arguments
-from sim.config.points import Job, Point, provenance
-from sim.running import study as experiment
-from sim.running.runner import Outcome, Runner, ci95, open_runner
-from sim.running.timeline import write_timeline
-from sim.studies.replay.columns import AXES, MEASURES, affects_replay
+from sim.config.points import SECTIONS, Job, Point, make_setups, provenance
+from sim.config.read_toml import read_plan
+from sim.running.pipeline import run_study
+from sim.running.runner import open_runner
+from sim.running.study import Study, ci95
 
+AXES = ("prefetch", "device", "workload")
+#: What can become of a block reference. They add up to `references`.
+OUTCOMES = ("buffer_hits", "unread_pages", "cache_hits", "stalls")
+MEASURES = (
+    *("replay_s", "replay_ci95_s", "transactions", "records", "wal_bytes", "references"),
+    *OUTCOMES,
+    *("prefetches", "device_reads", "device_read_bytes"),
+    *(f"{part}_s" for part in PARTS),
+    "helper_cpu_s",
+)
+
+#: The starts of the keys of the settings that a replay depends on.
+_EFFECTIVE = (
+    *("replay.", "run.transactions", "wal.full_page_writes", "wal.checkpoint_size"),
+    *("host.cores", "host.wake", "host.switch", "host.cold", "host.copy", "host.checksum"),
+    *("workload.script", "workload.record", "workload.table_size", "workload.scale"),
+    *("device.read_", "device.p99"),
+    # PMEM has no page cache, so its loads and its writes are on redo's path.
+    *("device.load_random", "device.store_line", "device.ntstore", "device.write_call"),
+    *("device.remote", "device.dimms", "device.interleave", "device.buffer"),
+)
 _PREFETCH = "replay.prefetch"
 _DEFAULTS = Plan(
     {"device": (Choice("nvme"),)}, {_PREFETCH: Given(("none", "pread", "fadvise"), column=False)}
 )
-#: A point is a sweep's, in which nobody writes the log: it is already there.
-_NO_WRITERS = {"design": (Choice("stock"),), "clients": (Choice("1"),)}
+#: A sweep's config is accepted too, and these axes of it are ignored.
+_SWEEP_AXES = ("design", "clients")
 
 
 def replay(
@@ -52,23 +70,20 @@ def replay(
     axes = dict(zip(AXES, (prefetch, device, workload), strict=True))
     plan = load_plan(config, from_arguments(axes, settings, seed, replications))
     with open_runner(jobs, scheduler, resume=resume, verbose=False) as runner:
-        points = prepare(plan, out, timeline, quiet=quiet)
-        return run(plan, points, runner, out, timeline)
+        return run_study(REPLAY, plan, runner, out=out, timeline=timeline, quiet=quiet)[0]
 
 
 def load_plan(config: File | None, flags: Plan) -> Plan:
     """The flags over a config, which may be a sweep's, over the defaults."""
     plan = _prefetch_as_setting(flags)
     if config is not None:
-        read = experiment.read_config(config, (*AXES, *_NO_WRITERS))
+        read = read_plan(config, (*AXES, *_SWEEP_AXES), SECTIONS)
         plan = _prefetch_as_setting(read).overridden_by(plan)
     plan = _DEFAULTS.overridden_by(plan)
-    idle = [axis for axis in _NO_WRITERS if axis in plan.axes]
-    idle += [
-        key for key, given in plan.settings.items() if given.column and not affects_replay(key)
-    ]
+    idle = [axis for axis in _SWEEP_AXES if axis in plan.axes]
+    idle += [k for k, each in plan.settings.items() if each.column and not k.startswith(_EFFECTIVE)]
     notes = [f"warning: no effect on replay: {', '.join(idle)}"] if idle else []
-    return replace(plan, axes={**plan.axes, **_NO_WRITERS}, notes=(*plan.notes, *notes))
+    return replace(plan, notes=(*plan.notes, *notes))
 
 
 def _prefetch_as_setting(plan: Plan) -> Plan:
@@ -82,26 +97,32 @@ def _prefetch_as_setting(plan: Plan) -> Plan:
     return replace(plan, axes=axes, settings=settings)
 
 
-def prepare(
-    plan: Plan, out: File | None, timeline: File | None, report: File | None = None, *, quiet: bool
-) -> list[Point]:
-    points = experiment.prepare(plan, out, timeline, report, quiet=quiet)
-    for text in () if quiet else dict.fromkeys(t for point in points for t in _cautions(point)):
-        note(text)
-    return points
+def _make_points(plan: Plan) -> tuple[list[Point], list[str]]:
+    setups, notes = make_setups(plan)
+    points = []
+    for setup in setups:
+        config = Config(design="", clients=0, **setup.sections())
+        config.check()
+        names = (config.replay.prefetch, config.device.name, config.workload.name)
+        labels = {**dict(zip(AXES, names, strict=True)), **setup.columns}
+        origin = provenance(setup)
+        origin["assumed"] = {k: v for k, v in origin["assumed"].items() if k.startswith(_EFFECTIVE)}
+        origin["notes"] += _cautions(setup)
+        notes += [text for text in origin["notes"] if text not in notes]
+        points.append(Point(Job(config), setup, labels, origin))
+    return points, notes
 
 
-def _cautions(point: Point) -> Iterator[str]:
-    device, config = point.setup.parts["device"], point.job.config
+def _cautions(setup: Setup) -> Iterator[str]:
+    device, trace = setup.parts["device"], setup.parts["workload"].value.trace
     origin = device.origin("read_latency") if device.value.kind == "block" else None
     if origin and origin.kind == "assumed":
         yield (
             f"The read latency of {device.label} is assumed. Set device.read_latency, or give "
             "--device the JSON of fio's direct random reads."
         )
-    trace = config.workload.trace
     generating = ("wal.", "workload.", "replay.fresh_tables")
-    idle = [key for key in point.setup.columns if key.startswith(generating)]
+    idle = [key for key in setup.columns if key.startswith(generating)]
     if trace is not None and idle:
         yield f"warning: no effect on {trace.name}, which is replayed as listed: {', '.join(idle)}"
     if trace is not None and starts_between_checkpoints(trace):
@@ -120,63 +141,11 @@ def _cautions(point: Point) -> Iterator[str]:
         )
 
 
-def replicate(job: Job, seed: int) -> dict[str, float]:
-    """Runs in a worker."""
-    return recover(job.config, seed)
-
-
-def run(
-    plan: Plan, points: Sequence[Point], runner: Runner, out: File | None, timeline: File | None
-) -> pd.DataFrame:
-    seed = experiment.DEFAULT_SEED if plan.seed is None else plan.seed
-    replications = plan.replications or experiment.DEFAULT_REPLICATIONS
-    jobs = [point.job for point in points]
-    outcomes = runner.measure(replicate, jobs, seed, replications, "replay")
-
-    labels = pd.DataFrame([_labels(point) for point in points])
-    measured = pd.DataFrame(map(_measures, outcomes), index=labels.index, columns=list(MEASURES))
-    frame = pd.concat([labels, measured.astype(float)], axis=1).assign(
-        error=[outcome.error for outcome in outcomes],
-        source="simulated",
-        seed=seed,
-        replications=replications,
-        version=version(),
-        format=output.RESULTS_FORMAT,
-        settings=[json.dumps(point.setup.settings()) for point in points],
-        provenance=[_provenance(point) for point in points],
-    )
-    if out is not None:
-        output.write(frame, out)
-    for point, outcome in zip(points, outcomes, strict=True):
-        if outcome.error:
-            note(f"failed: {_title(point)}: {outcome.error}")
-    if timeline is not None:
-        finished = [point for point, o in zip(points, outcomes, strict=True) if not o.error]
-        write_timeline(finished, seed, timeline, recover, _labels)
-    return frame
-
-
-def _labels(point: Point) -> dict[str, Any]:
-    config = point.job.config
-    names = (config.replay.prefetch, config.device.name, config.workload.name)
-    return {**dict(zip(AXES, names, strict=True)), **point.setup.columns}
-
-
-def _title(point: Point) -> str:
-    return ", ".join(f"{key}={value}" for key, value in _labels(point).items())
-
-
-def _measures(outcome: Outcome) -> dict[str, float]:
-    """Means over the replications; nothing if the point failed."""
-    runs = outcome.replications()
+def _summarise(runs: list[dict[str, float]]) -> dict[str, float]:
     if not runs:
         return {}
     means = {column: sum(run[column] for run in runs) / len(runs) for column in runs[0]}
     return means | {"replay_ci95_s": ci95([run["replay_s"] for run in runs])}
 
 
-def _provenance(point: Point) -> str:
-    found = json.loads(provenance(point))
-    found["assumed"] = {key: ends for key, ends in found["assumed"].items() if affects_replay(key)}
-    found["notes"] += _cautions(point)
-    return json.dumps(found)
+REPLAY = Study("replay", AXES, MEASURES, load_plan, _make_points, recover, _summarise)

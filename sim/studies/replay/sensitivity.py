@@ -7,12 +7,11 @@ from typing import NamedTuple
 from models.replay.recovery import PARTS
 from models.settings.config import PAGE_BYTES
 from sim.common.errors import InputError
-from sim.config.points import Job
-from sim.config.settings import declared
-from sim.reporting.results import SETTINGS, Row, stored
-from sim.running.rebuild import Rebuilder
+from sim.config.points import SETTINGS, Job
+from sim.reporting.phrases import listed
+from sim.running.rebuild import Rebuilder, Row, stored
 from sim.running.runner import Runner
-from sim.studies.replay.run import replicate
+from sim.studies.replay.run import REPLAY
 from sim.studies.replay.verdict import Ranking
 
 #: Each trial replays at most this much, once.
@@ -24,50 +23,59 @@ class End(NamedTuple):
     """The ranking with a setting at one end of its range."""
 
     value: float
-    #: Of the fastest row over the baseline, and of its own time over that at the usual value.
+    #: The fastest row's speedup over the baseline, and its time over that at the usual value.
     speedup: float
     time_ratio: float
     #: The row that this value puts ahead of the fastest, if any.
     overtaker: Row | None
 
 
-class Doubt(NamedTuple):
+class Assumption(NamedTuple):
     key: str
     #: The device that has this setting, or "" if it is not a device's.
     device: str
     ends: list[End]
 
 
-def vary(ranking: Ranking, runner: Runner, rebuilder: Rebuilder) -> list[Doubt]:
-    """Those that change the winner come first, and then those that move its time most."""
+def vary(ranking: Ranking, runner: Runner, rebuilder: Rebuilder) -> list[Assumption]:
+    """The assumptions: first those that change the winner, then by their effect on its time."""
     rows = ranking.rows
-    jobs = [_short(rebuilder.job({**row, "design": "stock", "clients": 1}), row) for row in rows]
+    jobs = [_short(rebuilder.job(row), row) for row in rows]
     ranges = {
         (key, str(row["device"]) * key.startswith("device.")): ends
         for row, job in zip(rows, jobs, strict=True)
         for key, ends in _ranges(row, job)
     }
     trials = [(key, device, end) for (key, device), ends in ranges.items() for end in ends]
-    varied = [_with(job, *trial) for trial in trials for job in jobs]
+    varied = [
+        job.changed(key, end) if device in ("", job.config.device.name) else job
+        for key, device, end in trials
+        for job in jobs
+    ]
     seed = int(ranking.baseline["seed"])
-    outcomes = runner.measure(replicate, [*jobs, *varied], seed, 1, "varying assumptions")
-    for outcome in outcomes:
-        if outcome.error:
-            raise InputError(outcome.error)
-    runs = [outcome.replications()[0] for outcome in outcomes]
+    runs = runner.measure(REPLAY, [*jobs, *varied], seed, 1, "varying assumptions")
+    if errors := [run["error"] for run in runs if run["error"]]:
+        raise InputError(errors[0])
     usual, *others = (runs[n : n + len(rows)] for n in range(0, len(runs), len(rows)))
 
-    doubts = {owner: Doubt(*owner, []) for owner in ranges}
+    found = {owner: Assumption(*owner, []) for owner in ranges}
     for (key, device, value), each in zip(trials, others, strict=True):
         times = [_scaled_s(key, *three) for three in zip(rows, usual, each, strict=True)]
-        doubts[key, device].ends.append(_end(ranking, value, times))
+        found[key, device].ends.append(_end(ranking, value, times))
     return sorted(
-        doubts.values(),
-        key=lambda doubt: (
-            not any(end.overtaker for end in doubt.ends),
-            -max(abs(end.time_ratio - 1) for end in doubt.ends),
+        found.values(),
+        key=lambda each: (
+            not any(end.overtaker for end in each.ends),
+            -max(abs(end.time_ratio - 1) for end in each.ends),
         ),
     )
+
+
+def confidence(found: Sequence[Assumption]) -> str:
+    keys = dict.fromkeys(each.key for each in found if any(end.overtaker for end in each.ends))
+    if keys:
+        return f"Within its plausible range, each of these changes the winner: {listed(keys)}."
+    return f"None of {len(found)} uncertain settings changes the winner within its range."
 
 
 def _scaled_s(key: str, full: Row, usual: Row, varied: Row) -> float:
@@ -110,13 +118,3 @@ def _short(job: Job, row: Row) -> Job:
         pool_bytes = max(PAGE_BYTES, round(settings.buffer_pool_bytes * share))
         settings = replace(settings, buffer_pool_bytes=pool_bytes)
     return replace(job, config=replace(job.config, run=run, replay=settings))
-
-
-def _with(job: Job, key: str, device: str, value: float) -> Job:
-    if device and device != job.config.device.name:
-        return job
-    section, _, name = key.partition(".")
-    values = getattr(job.config, section)
-    setting = declared(values)[name]
-    changed = replace(values, **{setting.field: setting.number(value)})
-    return replace(job, config=replace(job.config, **{section: changed}))

@@ -8,9 +8,10 @@ import pandas as pd
 
 from models.replay.recovery import PARTS
 from sim.common.terminal import aligned, wrapped
-from sim.reporting.results import Row, scenarios
-from sim.studies.replay.columns import finished
-from sim.studies.sweep.verdict import times
+from sim.reporting.phrases import times
+from sim.reporting.results import finished, scenarios
+from sim.running.rebuild import Row
+from sim.studies.replay.run import OUTCOMES, REPLAY
 
 PART_NAMES = {
     "apply": "applying records",
@@ -29,8 +30,8 @@ LEGEND = (
     "above. A block is found in the buffer pool, needs no read (an image or a new page), is found "
     "in the page cache, or stalls redo."
 )
-#: A listing replays almost alike every time, so intervals alone would separate what the model
-#: cannot vouch for.
+#: A lead of less than this share is a tie. Intervals alone would not say so, since a listing
+#: replays almost alike every time.
 _SMALL_GAP = 0.02
 
 
@@ -48,7 +49,7 @@ class Ranking:
 
 
 def rankings(results: pd.DataFrame) -> Iterator[tuple[Ranking, pd.DataFrame]]:
-    for title, frame in scenarios(finished(results)):
+    for title, frame in scenarios(finished(REPLAY, results)):
         rows = frame.to_dict("records")
         baseline = next((row for row in rows if row["prefetch"] == "none"), rows[0])
         yield Ranking(title, tuple(sorted(rows, key=lambda row: row["replay_s"])), baseline), frame
@@ -60,7 +61,7 @@ def name(row: Row) -> str:
 
 
 def clearly_faster(row: Row, other: Row) -> bool:
-    """False without intervals, since NaN compares so."""
+    """Whether the gap exceeds both intervals. It is false if either is missing."""
     gap = other["replay_s"] - row["replay_s"]
     margins = row["replay_ci95_s"] + other["replay_ci95_s"]
     return bool(gap > margins and gap > _SMALL_GAP * row["replay_s"])
@@ -79,14 +80,13 @@ def table_rows(ranking: Ranking) -> list[list[str]]:
     lines = []
     for place, row in enumerate(ranking.rows):
         tied = place > 0 and not clearly_faster(ranking.rows[place - 1], row)
-        counts = ("buffer_hits", "unread_pages", "cache_hits", "stalls")
         lines.append(
             [
                 f"{place + 1}{' =' * tied}",
                 *(str(row["prefetch"]), str(row["device"])),
                 seconds(row["replay_s"], row["replay_ci95_s"]),
                 "baseline" if row is ranking.baseline else times(ranking.speedup(row)),
-                *(f"{row[column]:,.0f}" for column in counts),
+                *(f"{row[column]:,.0f}" for column in OUTCOMES),
                 _largest_part(row),
             ]
         )

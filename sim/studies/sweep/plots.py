@@ -1,19 +1,20 @@
 """Charts of a sweep's results. Each returns a Matplotlib figure, and none touches pyplot."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from models.machine.accounts import PARTS
 from sim.common.errors import InputError
 from sim.reporting import charts
+from sim.reporting.phrases import number, times
 from sim.reporting.results import finished, scenarios, swept_keys
 from sim.studies.sweep.ranking import LOGGING_PARTS, PART_NAMES, Entry, headline, rankings
-from sim.studies.sweep.verdict import heading, number, times
+from sim.studies.sweep.run import SWEEP
+from sim.studies.sweep.verdict import heading
 
 #: Greys outside the log, blues for inserting and reds for committing: none is a design's colour.
 _PART_COLOURS = {
@@ -41,7 +42,7 @@ def plot_throughput(
     `x` is "clients" or a swept setting; by default, the first of them that varies. `relative`
     gives the speedup over the baseline, `stock` on the first device, which shows small differences.
     """
-    frame = finished(results)
+    frame = finished(SWEEP, results)
     if not relative:
         return _curves(frame, x, charts.Measure("tps", "tps_ci95", "Throughput", "transactions/s"))
     baselines = set()
@@ -81,7 +82,7 @@ def plot_latency(
 
 def plot_standby_lag(results: pd.DataFrame, *, x: str | None = None) -> Figure:
     """Time from a commit's flush on the primary to its replay. `x` is as for `plot_throughput`."""
-    frame = finished(results)
+    frame = finished(SWEEP, results)
     if frame.get("standby_lag_us", pd.Series()).isna().all():
         raise InputError("these results have no standby: sweep with standby.wait set")
     measure = charts.Measure("standby_lag_us", "", "Replay lag", _MICROSECONDS, "log")
@@ -98,29 +99,25 @@ def plot_time_split(
     parts = LOGGING_PARTS if logging_only else PARTS
     title = "Time spent logging" if logging_only else "Where a transaction's time goes"
     figure, panels = _bar_panels(results, clients, title)
-    longest = [rows[[f"{part}_us" for part in parts]].sum(axis=1).max() for _, rows in panels]
-    if max(longest) <= _MAX_SHARED_RANGE * min(longest):
-        longest = [max(longest)] * len(panels)
-    for (axes, rows), longest_us in zip(panels, longest, strict=True):
-        left = rows["tps"] * 0
-        for part in parts:
-            widths = rows[f"{part}_us"]
-            bars = axes.barh(range(len(rows)), widths, left=left, color=_PART_COLOURS[part])
-            left = left + widths
-        axes.bar_label(bars, [number(total) for total in left], padding=3)
-        axes.set_xlim(0, 1.1 * longest_us or 1)
+    names = PART_NAMES | {
+        "other": PART_NAMES["other"] + ",\nstandby" * ("standby_wait_us" in results)
+    }
+    segments = {f"{part}_us": charts.Segment(names[part], _PART_COLOURS[part]) for part in parts}
+    charts.stack_bars(figure, panels, segments)
+    totals = [rows[list(segments)].sum(axis=1) for _, rows in panels]
+    longest = [each.max() for each in totals]
+    shared = max(longest) <= _MAX_SHARED_RANGE * min(longest)
+    for (axes, _), each in zip(panels, totals, strict=True):
+        last: Any = axes.containers[-1]
+        axes.bar_label(last, [number(total) for total in each], padding=3)
+        axes.set_xlim(0, 1.1 * (max(longest) if shared else each.max()) or 1)
         axes.set_xlabel(f"Mean time per transaction ({_MICROSECONDS})")
-    names = dict(PART_NAMES)
-    if "standby_wait_us" in results:
-        names["other"] += ",\nstandby"
-    keys = [Patch(color=_PART_COLOURS[part], label=names[part]) for part in parts]
-    figure.legend(handles=keys, loc="outside right center", frameon=False)
     return figure
 
 
 def plot_write_amplification(results: pd.DataFrame, *, clients: int | None = None) -> Figure:
     """Bytes written to the media for each byte of log. `clients` is as for `plot_time_split`."""
-    frame = finished(results)
+    frame = finished(SWEEP, results)
     # A ceiling writes nothing.
     writing = frame[frame["media_bytes_per_txn"] > 0]
     figure, panels = _bar_panels(
@@ -138,7 +135,7 @@ def plot_write_amplification(results: pd.DataFrame, *, clients: int | None = Non
 
 
 def _curves(results: pd.DataFrame, x: str | None, measure: charts.Measure) -> Figure:
-    frame = finished(results)
+    frame = finished(SWEEP, results)
     keys = ["clients", *swept_keys(frame)]
     if x is None:
         x = next((key for key in keys if frame[key].nunique() > 1), "clients")
@@ -158,24 +155,13 @@ def _bar_panels(
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
     """A panel for each scenario and device, since a disk's bars would dwarf those of PMEM."""
     groups: list[tuple[str, str, pd.DataFrame]] = []
-    for scenario, rows in scenarios(finished(results)):
+    for scenario, rows in scenarios(finished(SWEEP, results)):
         ranking = headline(rankings(scenario, rows), clients)
         chosen = rows[rows["clients"] == ranking.clients]
         groups += [
             (f"on {device}", heading(ranking), same)
             for device, same in chosen.groupby("device", sort=False)
         ]
-    charts.check_panels(len(groups))
-    bars = [len(rows) for *_, rows in groups]
     shared = groups[0][1] if groups[0][1] == groups[-1][1] else ""
-    figure = charts.new_figure(title, shared, height=0.5 + 0.24 * sum(bars) + 0.9 * len(groups))
-    grid = figure.subplots(len(groups), 1, squeeze=False, height_ratios=bars)
-    panels = []
-    for axes, (device, subject, rows) in zip(grid[:, 0], groups, strict=True):
-        charts.style_axes(axes, device if shared else f"{device}, {subject}", grid="x")
-        axes.set_yticks(range(len(rows)), [charts.text(design) for design in rows["design"]])
-        axes.set_ylim(len(rows) - 0.45, -0.55)
-        axes.tick_params(axis="y", length=0)
-        axes.xaxis.set_major_formatter(charts.NUMBERS)
-        panels.append((axes, rows))
-    return figure, panels
+    titled = [(device if shared else f"{device}, {each}", rows) for device, each, rows in groups]
+    return charts.bar_panels(title, shared, titled, "design")

@@ -9,7 +9,9 @@ import pandas as pd
 
 from models.machine.accounts import PARTS
 from sim.common.errors import InputError
-from sim.reporting.results import Row, finished, scenarios, stored, swept_keys
+from sim.reporting.results import finished, scenarios, swept_keys
+from sim.running.rebuild import Row, stored
+from sim.studies.sweep.run import SWEEP
 
 PART_NAMES = {
     "cpu": "CPU",
@@ -99,7 +101,7 @@ class Entry:
 
     @property
     def standby_share(self) -> float:
-        """Of a transaction's time. It is a part of `other`."""
+        """The share of a transaction's time that waits for the standby, a part of `other`."""
         wait_us = self.row.get("standby_wait_us", 0)
         return float(wait_us / self._served_us) if wait_us > 0 else 0.0
 
@@ -108,14 +110,14 @@ class Entry:
         return stored(self.row, "settings").get("standby.wait") == "apply"
 
     def share(self, *parts: str) -> float:
-        """Of a transaction's time."""
+        """The share of a transaction's time that these parts take."""
         backlog_us = (self.row["latency_mean_us"] - self._served_us) * ("other" in parts)
         total_us = sum(self.row[f"{part}_us"] for part in parts) - backlog_us
         return min(1.0, max(0.0, float(total_us / self._served_us)))
 
     @property
     def bottleneck(self) -> tuple[str, str]:
-        """Its name, and the evidence."""
+        """The name of what limits the pair, and the evidence for that."""
         cores, lock = self.row.get("cores_busy", 0), self.row.get("write_lock_busy", 0)
         if cores >= _SATURATED:
             return "CPU cores", f"they are {cores:.0%} busy"
@@ -220,7 +222,7 @@ def rank(results: pd.DataFrame) -> pd.DataFrame:
     `speedup` is against `stock` on the first device. `too_close` says that the interval overlaps
     that of the row above. A ceiling, such as `no-wal`, comes last and has no `rank`.
     """
-    frame = finished(results)
+    frame = finished(SWEEP, results)
     kept = ["workload", *swept_keys(frame), "clients", "design", "device", "tps", "tps_ci95"]
     rows = [
         {

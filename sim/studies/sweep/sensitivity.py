@@ -11,22 +11,23 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 from models.params import ConfigError
 from models.settings.config import PAGE_BYTES
 from models.simulate import settings_used
 from sim.common.errors import InputError
-from sim.config.points import Job, measures, replicate
+from sim.config.points import SETTINGS, Job
 from sim.config.settings import declared
-from sim.reporting.results import SETTINGS, stored
-from sim.running.rebuild import Rebuilder
+from sim.running.rebuild import Rebuilder, stored
 from sim.running.runner import Runner
 from sim.studies.sweep.ranking import Entry, Ranking, Score, backlog_grows, score
+from sim.studies.sweep.run import SWEEP
 
 #: A screening run is this share of a replication.
 _SCREEN_SHARE = 1 / 10
-#: How far ahead the screen must put a pair. On PMEM, chance moves a short run by a third of it.
+#: The least lead that the screen looks for. It is about three times a short run's noise on PMEM.
 RESOLUTION = 0.01
 _CONFIRM_ROUNDS = 2
 _BISECTIONS = 3
@@ -92,7 +93,9 @@ class Assumption:
 _Pair = tuple[Score, Score]
 
 
-class _Duel(NamedTuple):
+class _Comparison(NamedTuple):
+    """Two pairs that may change places between an assumed value and one end of its range."""
+
     assumption: Assumption
     end: float
     riser: Entry
@@ -194,7 +197,7 @@ class _Search:
         jobs = {}
         for assumption, end, entry in trials:
             try:
-                jobs[assumption, end, entry] = _with(base[entry], assumption.key, end)
+                jobs[assumption, end, entry] = base[entry].changed(assumption.key, end)
             except ConfigError as error:
                 assumption.error = str(error)
         scores = self._scores([*starts.values(), *jobs.values()], 1, title)
@@ -207,55 +210,62 @@ class _Search:
                 assumption.effects.get(end, {}).pop(entry, None)
                 assumption.error = start if isinstance(start, str) else str(after)
 
-    def confirm(self, assumptions: Iterable[Assumption]) -> list[tuple[_Duel, float]]:
+    def confirm(self, assumptions: Iterable[Assumption]) -> list[tuple[_Comparison, float]]:
         """For each end, the highest change of order that holds up, and the riser's lead there."""
         queues = [self._suspects(each, end) for each in assumptions for end in each.effects]
         confirmed = []
         for _ in range(_CONFIRM_ROUNDS):
             queues = [queue for queue in queues if queue]
-            duels = [queue.pop(0) for queue in queues]
-            ends = [duel.end for duel in duels]
-            scores = self._fight(duels, ends, self._jobs, self._replications, "confirming")
-            for queue, duel, pair in zip(queues, duels, scores, strict=True):
+            comparisons = [queue.pop(0) for queue in queues]
+            ends = [comparison.end for comparison in comparisons]
+            scores = self._compare(comparisons, ends, self._jobs, self._replications, "confirming")
+            for queue, comparison, pair in zip(queues, comparisons, scores, strict=True):
                 if pair is None:
                     continue
                 clear = pair[0].clearly_above(pair[1])
                 if clear:
-                    confirmed.append((duel, duel.lead(*pair)))
+                    confirmed.append((comparison, comparison.lead(*pair)))
                     queue.clear()
-                if duel.faller is self._ranking.contenders[0] and (clear or not _ahead(*pair)):
-                    duel.assumption.rivals.pop(duel.end, None)
+                if comparison.faller is self._ranking.contenders[0] and (
+                    clear or not _ahead(*pair)
+                ):
+                    comparison.assumption.rivals.pop(comparison.end, None)
         return confirmed
 
-    def locate(self, confirmed: Sequence[tuple[_Duel, float]]) -> None:
-        duels = [duel for duel, _ in confirmed]
-        # For each duel, a value and the lead there: on the near and the far side of the crossing.
-        near = [(d.assumption.value, d.lead(d.riser.score, d.faller.score)) for d in duels]
-        far = [(duel.end, max(lead, 0)) for duel, lead in confirmed]
-        assumed = [duel.assumption.value for duel in duels]
-        starts = self._fight(duels, assumed, self._short, _LOCATE_REPLICATIONS, "locating")
+    def locate(self, confirmed: Sequence[tuple[_Comparison, float]]) -> None:
+        comparisons = [comparison for comparison, _ in confirmed]
+        # A value and the lead there, on the near and on the far side of each crossing.
+        near = [(d.assumption.value, d.lead(d.riser.score, d.faller.score)) for d in comparisons]
+        far = [(comparison.end, max(lead, 0)) for comparison, lead in confirmed]
+        assumed = [comparison.assumption.value for comparison in comparisons]
+        starts = self._compare(comparisons, assumed, self._short, _LOCATE_REPLICATIONS, "locating")
         for _ in range(_BISECTIONS):
             middles = [
-                self._middle(duel, a[0], b[0]) for duel, a, b in zip(duels, near, far, strict=True)
+                self._middle(comparison, a[0], b[0])
+                for comparison, a, b in zip(comparisons, near, far, strict=True)
             ]
-            pairs = self._fight(duels, middles, self._short, _LOCATE_REPLICATIONS, "locating")
+            pairs = self._compare(
+                comparisons, middles, self._short, _LOCATE_REPLICATIONS, "locating"
+            )
             for i, (start, pair) in enumerate(zip(starts, pairs, strict=True)):
                 if start and pair:
-                    lead = duels[i].lead(*duels[i].rescaled(start, pair))
+                    lead = comparisons[i].lead(*comparisons[i].rescaled(start, pair))
                     (far if lead > 0 else near)[i] = middles[i], lead
-        for duel, (a, lead_a), (b, lead_b) in zip(duels, near, far, strict=True):
+        for comparison, (a, lead_a), (b, lead_b) in zip(comparisons, near, far, strict=True):
             value = _between(a, b, lead_a / (lead_a - lead_b) if lead_a != lead_b else 0.5)
-            if SETTINGS[duel.assumption.key].type is int:
+            if SETTINGS[comparison.assumption.key].type is int:
                 value = math.ceil(value) if b > a else math.floor(value)
-            flip = Flip(duel.riser, duel.faller, value, duel.end, duel.was_tied)
-            duel.assumption.flips.append(flip)
+            flip = Flip(
+                comparison.riser, comparison.faller, value, comparison.end, comparison.was_tied
+            )
+            comparison.assumption.flips.append(flip)
 
-    def _middle(self, duel: _Duel, a: float, b: float) -> float:
+    def _middle(self, comparison: _Comparison, a: float, b: float) -> float:
         """A legal value between two. Some sizes must be whole pages."""
-        key, middle = duel.assumption.key, _between(a, b, 0.5)
+        key, middle = comparison.assumption.key, _between(a, b, 0.5)
         for value in (middle, round(middle / PAGE_BYTES) * PAGE_BYTES):
             with suppress(ConfigError):
-                _with(self._jobs[duel.assumption.entries[0]], key, SETTINGS[key].number(value))
+                self._jobs[comparison.assumption.entries[0]].changed(key, value)
                 return SETTINGS[key].number(value)
         return b
 
@@ -264,11 +274,11 @@ class _Search:
         effects = {entry: assumption.effect(end, entry) for entry in self._jobs}
         return {e: Score(*(part * by for part in e.score)) for e, by in effects.items() if by > 0}
 
-    def _suspects(self, assumption: Assumption, end: float) -> list[_Duel]:
+    def _suspects(self, assumption: Assumption, end: float) -> list[_Comparison]:
         """For each pair from the top, its strongest challenger, if that seems clearly ahead."""
         moved = self._moved(assumption, end)
         entries = list(moved)
-        duels = []
+        comparisons = []
         for place, faller in enumerate(entries):
             # Among pairs that were too close to call, only first place is worth a run.
             below = [
@@ -280,34 +290,36 @@ class _Search:
                 and moved[riser].clearly_above(moved[faller])
                 and _ahead(moved[riser], moved[faller])
             ):
-                duels.append(_Duel(assumption, end, riser, faller))
-        return duels
+                comparisons.append(_Comparison(assumption, end, riser, faller))
+        return comparisons
 
-    def _fight(
+    def _compare(
         self,
-        duels: Sequence[_Duel],
+        comparisons: Sequence[_Comparison],
         values: Sequence[float],
         base: Mapping[Entry, Job],
         replications: int,
         title: str,
     ) -> list[_Pair | None]:
-        """The riser's and the faller's score at each duel's value; `None` if a run failed."""
+        """The riser's and the faller's score at each comparison's value; `None` if a run failed."""
         jobs = {
-            (index, entry): _with(base[entry], duel.assumption.key, value)
-            for index, (duel, value) in enumerate(zip(duels, values, strict=True))
-            for entry in (duel.riser, duel.faller)
-            if entry in duel.assumption.entries
+            (index, entry): base[entry].changed(comparison.assumption.key, value)
+            for index, (comparison, value) in enumerate(zip(comparisons, values, strict=True))
+            for entry in (comparison.riser, comparison.faller)
+            if entry in comparison.assumption.entries
         }
         scores = dict(
             zip(jobs, self._scores(list(jobs.values()), replications, title), strict=True)
         )
         pairs: list[_Pair | None] = []
-        for index, duel in enumerate(duels):
-            riser, faller = (scores.get((index, e), e.score) for e in (duel.riser, duel.faller))
+        for index, comparison in enumerate(comparisons):
+            riser, faller = (
+                scores.get((index, e), e.score) for e in (comparison.riser, comparison.faller)
+            )
             if isinstance(riser, Score) and isinstance(faller, Score):
                 pairs.append((riser, faller))
             else:
-                duel.assumption.error = riser if isinstance(riser, str) else str(faller)
+                comparison.assumption.error = riser if isinstance(riser, str) else str(faller)
                 pairs.append(None)
         return pairs
 
@@ -315,31 +327,20 @@ class _Search:
         """A score or an error for each job."""
         if not jobs:
             return []
-        outcomes = self._runner.measure(
-            replicate, jobs, int(self._row["seed"]), replications, f"sensitivity, {title}"
-        )
+        seed = int(self._row["seed"])
+        rows = self._runner.measure(SWEEP, jobs, seed, replications, f"sensitivity, {title}")
         scores: list[Score | str] = []
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            row = {**measures(outcome), "clients": job.config.clients, "replications": replications}
-            open_loop = job.config.workload.rate_per_s > 0
-            if not outcome.error and open_loop and backlog_grows(row):
-                scores.append(f"{job.design.label} on {job.config.device.name} gets overloaded")
-            else:
-                scores.append(outcome.error or score(row, open_loop=open_loop))
+        for config, row in zip((job.config for job in jobs), rows, strict=True):
+            row |= {"clients": config.clients, "replications": replications}
+            open_loop = config.workload.rate_per_s > 0
+            if not row["error"] and open_loop and backlog_grows(row):
+                row["error"] = f"{Path(config.design).stem} on {config.device.name} gets overloaded"
+            scores.append(row["error"] or score(row, open_loop=open_loop))
         return scores
 
 
 def _ahead(one: Score, other: Score) -> bool:
     return one.value > (1 + RESOLUTION) * other.value
-
-
-def _with(job: Job, key: str, value: float) -> Job:
-    section, _, name = key.partition(".")
-    values = getattr(job.config, section)
-    changed: dict[str, Any] = {section: replace(values, **{declared(values)[name].field: value})}
-    config = replace(job.config, **changed)
-    config.check()
-    return replace(job, config=config)
 
 
 def _shortened(job: Job, entry: Entry) -> Job:

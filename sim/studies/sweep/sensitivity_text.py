@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from sim.reporting.phrases import listed, times
 from sim.reporting.results import finished, scenarios, value_text
 from sim.running.rebuild import Rebuilder
 from sim.running.runner import open_runner
 from sim.studies.sweep.ranking import Ranking, headline, rankings
+from sim.studies.sweep.run import SWEEP
 from sim.studies.sweep.sensitivity import RESOLUTION, Assumption, Flip, vary
-from sim.studies.sweep.verdict import listed, times
 
 _COLUMNS = (
     *("scenario", "clients", "setting", "device", "value", "low", "high"),
@@ -31,9 +32,9 @@ def sensitivity(
     Returns a row for each setting, with the most consequential first. See docs/reports.md.
     """
     rows = []
-    rebuilder = Rebuilder(Path(), {})
+    rebuilder = Rebuilder(Path())
     with open_runner(jobs, scheduler, resume=resume, verbose=False) as runner:
-        for title, group in scenarios(finished(results)):
+        for title, group in scenarios(finished(SWEEP, results)):
             ranking = headline(rankings(title, group), clients)
             for each in vary(ranking, runner, rebuilder):
                 what = (title, ranking.clients, each.key, each.device)
@@ -46,6 +47,11 @@ def sensitivity(
 def changes_winner(assumption: Assumption, ranking: Ranking) -> bool:
     best = ranking.contenders[0]
     return bool(assumption.rivals) or any(flip.faller is best for flip in assumption.flips)
+
+
+def notable(assumptions: Sequence[Assumption], ranking: Ranking, share: float) -> list[Assumption]:
+    """Those with a finding, and those that move the speedup by at least `share`."""
+    return [each for each in assumptions if finding(each) or each.swing(ranking) >= share]
 
 
 def name(assumption: Assumption) -> str:

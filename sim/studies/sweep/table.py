@@ -3,9 +3,11 @@
 import pandas as pd
 
 from sim.common.terminal import aligned, wrapped
+from sim.reporting.phrases import interval, number, times
 from sim.reporting.results import finished, scenarios
 from sim.studies.sweep.ranking import Entry, Ranking, headline, rankings
-from sim.studies.sweep.verdict import heading, interval, number, premises, times, verdict
+from sim.studies.sweep.run import SWEEP
+from sim.studies.sweep.verdict import heading, premises, verdict
 
 HEADER = ("rank", "design", "device", "tps", "speedup", "mean us", "p99 us", "bottleneck")
 NUMERIC_COLUMNS = range(3, 7)
@@ -40,7 +42,7 @@ def _cells(ranking: Ranking, entry: Entry, place: int) -> list[str]:
 def ranking_table(results: pd.DataFrame) -> str:
     """The designs in order at each client count, and each scenario's verdict."""
     blocks = []
-    for title, rows in scenarios(finished(results)):
+    for title, rows in scenarios(finished(SWEEP, results)):
         each = rankings(title, rows)
         tables = [[list(HEADER), *ranking_rows(ranking)] for ranking in each]
         lines = iter(aligned([row for table in tables for row in table], NUMERIC_COLUMNS))

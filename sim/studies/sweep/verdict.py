@@ -5,37 +5,26 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
-from sim.reporting.results import finished, is_replay, scenarios, stored
+from sim.reporting.phrases import failures, interval, listed, number, times
+from sim.reporting.results import finished, scenarios
+from sim.running.rebuild import stored
 from sim.studies.sweep.ranking import LOGGING_PARTS, SMALL_GAP, Entry, Ranking, headline, rankings
+from sim.studies.sweep.run import SWEEP
 
 CXL_CAVEAT = (
     "On cxl, durability is assumed: the device is modelled as if a flushed line survived a power "
     "failure, which depends on the product and the platform."
 )
-_MAX_NAMED = 4
 
 
-def summary(results: pd.DataFrame, *, clients: int | None = None) -> str:
-    """The winner, its margin and its bottleneck in words, for each scenario.
-
-    `clients` defaults to the fewest at which the best throughput is within 5% of its peak.
-    """
-    if is_replay(results):
-        from sim.studies.replay import verdict as words
-
-        return words.summary(results)
-    frame = finished(results)
+def summary(results: pd.DataFrame, clients: int | None) -> str:
+    frame = finished(SWEEP, results)
     paragraphs = [failures(len(results) - len(frame))] if len(frame) < len(results) else []
     for title, rows in scenarios(frame):
         each = rankings(title, rows)
         ranking = headline(each, clients)
         paragraphs.append("\n".join([f"{heading(ranking)} (simulated).", *verdict(ranking, each)]))
     return "\n\n".join(paragraphs)
-
-
-def failures(count: int) -> str:
-    points = "1 point failed, and is" if count == 1 else f"{count} points failed, and are"
-    return f"{points} missing from the rankings and charts."
 
 
 def heading(ranking: Ranking) -> str:
@@ -68,9 +57,9 @@ def verdict(ranking: Ranking, each: Sequence[Ranking]) -> list[str]:
     if best is not baseline and not (best.overloaded or baseline.overloaded):
         ratio = times(ranking.speedup(best))
         gain = f"is {ratio} as quick as" if best.open_loop else f"has {ratio} the throughput of"
-        doubt = ", which is too close to call" if _overlap(best, baseline) else ""
+        caveat = ", which is too close to call" if _overlap(best, baseline) else ""
         sentences.append(
-            f"It {gain} the baseline, {baseline.name} ({_figure(baseline)}){doubt}. Logging takes "
+            f"It {gain} the baseline, {baseline.name} ({_figure(baseline)}){caveat}. Logging takes "
             f"{best.share(*LOGGING_PARTS):.0%} of its transactions' time, against "
             f"{baseline.share(*LOGGING_PARTS):.0%}."
         )
@@ -196,8 +185,8 @@ def _by_clients(ranking: Ranking, each: Sequence[Ranking]) -> Iterator[str]:
 def _gain(ranking: Ranking, side: int) -> float:
     """The best pair's speedup: as measured, or the least (-1) or most (+1) that intervals allow."""
     best = ranking.contenders[0]
-    doubt = sum(entry.score.margin / entry.score.value for entry in (best, ranking.baseline))
-    return ranking.speedup(best) * (1 + (side * doubt if doubt > 0 else 0))
+    noise = sum(entry.score.margin / entry.score.value for entry in (best, ranking.baseline))
+    return ranking.speedup(best) * (1 + (side * noise if noise > 0 else 0))
 
 
 def _standby(entry: Entry) -> Iterator[str]:
@@ -221,28 +210,3 @@ def _figure(entry: Entry) -> str:
         latency = interval(entry.row["latency_mean_us"], entry.row.get("latency_mean_ci95_us"))
         return f"a mean latency of {latency} us"
     return f"{interval(entry.row['tps'], entry.row['tps_ci95'])} tps"
-
-
-def interval(value: float, margin: float | None) -> str:
-    if margin is None or math.isnan(margin):
-        return number(value)
-    spread = f"{math.ceil(margin):,}" if value >= 100 else number(margin)
-    return f"{number(value)} \N{PLUS-MINUS SIGN} {spread}"
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.2g}"
-
-
-def times(ratio: float) -> str:
-    if math.isnan(ratio):
-        return "n/a"
-    return f"{ratio:,.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}x"
-
-
-def listed(names: Iterable[str]) -> str:
-    """`a, b and c`; a long list ends in a count."""
-    items = list(names)
-    if len(items) > _MAX_NAMED:
-        items[_MAX_NAMED - 1 :] = [f"{len(items) - _MAX_NAMED + 1} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
