@@ -52,7 +52,9 @@ def summary(results: pd.DataFrame, *, clients: int | None = None) -> str:
 
 def ranking_table(results: pd.DataFrame) -> str:
     """The rankings and verdicts, for the terminal."""
-    return (replay_verdict if study_of(results) is REPLAY else sweep_table).ranking_table(results)
+    if study_of(results) is REPLAY:
+        return replay_verdict.ranking_table(results)
+    return sweep_table.ranking_table(results)
 
 
 def report(
