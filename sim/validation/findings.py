@@ -10,7 +10,7 @@ from models.server.result import Replication, pool
 from models.settings.config import Config
 from models.simulate import simulate
 from sim.common.workers import Workers
-from sim.running.runner import ci95
+from sim.running.study import ci95
 
 Status = Literal["fitted", "predicted", "not reproduced"]
 _REPLICATIONS = 4
