@@ -7,6 +7,7 @@ cargo fmt --all --check
 cargo fmt --check --manifest-path rust_core/fuzz/Cargo.toml
 uv run ruff format --check
 uv run ruff check
+uv run lint-imports --no-cache
 uv run mypy
 uv run python -m mypy.stubtest rust_core --allowlist scripts/stubtest-allowlist.txt
 # The binding's build script looks for a Python.

@@ -123,5 +123,5 @@ def ignore_local_constants() -> None:
     other modules than the command has, so with them a seed would not replay."""
     if empty := getattr(providers, "Constants", None):
         # Hypothesis has no public switch for this.
-        providers._get_local_constants = empty  # noqa: SLF001, RUF100
+        providers._get_local_constants = empty  # noqa: SLF001
         providers.CONSTANTS_CACHE.cache.clear()
