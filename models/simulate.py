@@ -60,6 +60,11 @@ def simulate(config: Config, seed: int, span: SpanHook | None = None) -> Replica
     return meter.result()
 
 
+def default_transactions(config: Config) -> int:
+    """The full length of a replication, if `run.transactions` does not give one."""
+    return _default_transactions(config, Source(config))
+
+
 def _rounds(config: Config, source: Source) -> int:
     """Transactions for each client: 20, but fewer where that would take minutes."""
     return max(4, min(20, round(500_000 / source.mean_records / config.clients)))
@@ -151,9 +156,12 @@ def settings_used(config: Config) -> set[str]:
         unused = {"statements", "records", "record_size", "table_size", "hot_rows"}
     else:
         unused = {"scale"} if config.wal.full_page_writes or standby else {"scale", "table_size"}
+    unused = {f"workload.{key}" for key in unused}
+    if config.design in DESIGNS and config.design != "streaming":
+        unused |= {"wal.staging", "wal.spin"}
     return {
         f"{name}.{key_of(field.name)}"
         for name in sections
         for field in fields(getattr(config, name))
         if field.metadata
-    } - {f"workload.{key}" for key in unused}
+    } - unused

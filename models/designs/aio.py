@@ -37,6 +37,7 @@ class Aio(Design):
     def write(self, ctx: Context, position: int) -> Steps[None]:
         log, queue = self.log, self.queue
         while queue.submitted < position:
+            log.read_positions(ctx)
             # A full queue, or a write in flight that ended inside the page that comes next.
             if blocker := queue.blocker(ctx):
                 yield from queue.wait_written(ctx, blocker)
@@ -47,6 +48,7 @@ class Aio(Design):
                 continue
             if queue.submitted < position and not queue.blocker(ctx):
                 yield from self.submit(ctx, position, target)
+                log.write_positions(ctx)
             ctx.unlock(log.write_lock)
 
     def submit(self, ctx: Context, position: int, target: int) -> Steps[None]:

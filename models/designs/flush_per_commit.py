@@ -16,7 +16,6 @@ class FlushPerCommit(Design):
         super().__init__(log)
         self.buffer = NvBuffer(log)
         self.persistent = log.end
-        self.atomic_ns = log.config.host.atomic_ns
 
     def insert(self, ctx: Context, size_bytes: int) -> Steps[int]:
         start, end = yield from self.log.begin_insert(ctx, size_bytes)
@@ -28,9 +27,10 @@ class FlushPerCommit(Design):
 
     def commit(self, ctx: Context, position: int) -> Steps[None]:
         target = yield from self.log.wait_for_inserts(ctx, position)
+        self.log.peek_positions(ctx)
         if self.persistent < target:
             # Other processes' records too. Concurrent committers flush overlapping ranges.
             ctx.flush(self.persistent, target)
             yield from ctx.fence()
-            ctx.cpu(self.atomic_ns)
+            self.log.write_positions(ctx)
             self.persistent = max(self.persistent, target)

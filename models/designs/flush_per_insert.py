@@ -35,4 +35,6 @@ class FlushPerInsert(Design):
 
     def commit(self, ctx: Context, position: int) -> Steps[None]:
         yield from self.log.wait_for_inserts(ctx, position)
+        self.log.peek_positions(ctx)
         yield from ctx.fence()
+        self.log.write_positions(ctx)

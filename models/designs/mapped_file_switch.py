@@ -2,8 +2,8 @@
 
 from models.designs.base import Design
 from models.machine.context import Context
-from models.machine.engine import Lock, Steps
-from models.settings.config import PAGE_BYTES
+from models.machine.engine import Steps
+from models.wal.buffers import Pages
 from models.wal.group_commit import GroupCommit
 from models.wal.log import Log
 from models.wal.segments import Segments
@@ -18,29 +18,28 @@ class MappedFileSwitch(Design):
         super().__init__(log)
         self.segments = Segments(log, mapped=True)
         self.group = GroupCommit(log, self.flush)
-        self.mapping_lock = Lock("WALBufMappingLock", "insert_lock")
-        self.prepared = log.end
+        self.pages = Pages(log, self.prepare)
 
     def insert(self, ctx: Context, size_bytes: int) -> Steps[int]:
         start, end = yield from self.log.begin_insert(ctx, size_bytes)
-        if end > self.prepared:
-            yield from self.prepare(ctx, start, end)
-        self.segments.touch(ctx, start, end)
-        ctx.store(start, end)
+        if end > self.pages.ready:
+            if start < self.pages.ready:
+                self.copy(ctx, start, start := self.pages.ready)
+            yield from self.pages.extend(ctx, start, end)
+        self.copy(ctx, start, end)
         self.log.end_insert(ctx)
         return end
 
+    def copy(self, ctx: Context, start: int, end: int) -> None:
+        self.segments.touch(ctx, start, end)
+        ctx.store(start, end)
+
     def prepare(self, ctx: Context, start: int, end: int) -> Steps[None]:
-        """Create the segment if it is missing, and zero new pages without a flush."""
-        self.log.publish_progress(ctx, start)
-        yield from ctx.lock(self.mapping_lock)
+        """Create the segment if it is missing, map it, and zero new pages without a flush."""
         yield from self.segments.create(ctx, end)
-        needed = end + -end % PAGE_BYTES
-        if needed > self.prepared:
-            if self.log.config.wal.zero_pages:
-                ctx.store(self.prepared, needed)
-            self.prepared = needed
-        ctx.unlock(self.mapping_lock)
+        if self.log.config.wal.zero_pages:
+            self.segments.touch(ctx, start, end)
+            ctx.zero(start, end, mapped=True)
 
     def commit(self, ctx: Context, position: int) -> Steps[None]:
         return self.group.commit(ctx, position)

@@ -13,6 +13,7 @@ class MappedFiles(Stock):
     mapped = True
 
     def write_pages(self, ctx: Context, start: int, end: int) -> None:
+        ctx.fetch(start, end)
         ctx.ntstore(start - start % PAGE_BYTES, end + -end % PAGE_BYTES)
 
     def sync(self, ctx: Context) -> Steps[None]:

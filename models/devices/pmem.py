@@ -11,7 +11,7 @@ from heapq import heappop, heappush
 from models.devices.profile import PmemProfile
 
 LINE_BYTES = 64
-#: How many partly written cache lines count as "just flushed".
+#: How many flushed cache lines are remembered, for the cost of storing into them again.
 _RECENT_LINES = 256
 
 
@@ -28,14 +28,23 @@ class Pmem:
         self.open_ns = round(profile.open_ns)
         self.map_ns = round(profile.map_ns)
         self.unmap_ns = round(profile.unmap_ns)
-        self.page_bytes = profile.page_size_bytes
-        small_pages = profile.page_size_bytes == 4096
-        #: The first touch of one page of a new mapping.
-        self.fault_ns = round(profile.fault_4k_ns if small_pages else profile.fault_2m_ns)
+        small_share = 1.0 if profile.page_size_bytes == 4096 else profile.small_page_share
+        #: For each page size: its bytes, its share of segment files, and a page's first touch.
+        self.page_kinds = [
+            kind
+            for kind in (
+                (4096, small_share, profile.fault_4k_ns),
+                (2 << 20, 1 - small_share, profile.fault_2m_ns),
+            )
+            if kind[1]
+        ]
+        #: Whether a flush takes its lines out of every cache.
+        self.evicts = profile.flush_evicts and not profile.eadr
 
         self._hop_ns = profile.remote_latency_ns if profile.remote else 0.0
         slowdown = profile.remote_slowdown if profile.remote else 1.0
         self._clwb_latency_ns = profile.clwb_latency_ns + self._hop_ns
+        self._evict_ns = profile.evict_ns if self.evicts else 0.0
         self._clwb_line_ns = profile.clwb_line_ns * slowdown
         self._clwb_byte_ns = 1e9 * slowdown / profile.clwb_dimm_bytes_per_s
         self._ntstore_latency_ns = profile.ntstore_latency_ns + self._hop_ns
@@ -47,34 +56,52 @@ class Pmem:
             self._clwb_latency_ns, self._clwb_line_ns = profile.fence_ns, 0.0
             self._clwb_byte_ns = self._ntstore_byte_ns
         self._flush_amplification = profile.eviction_amplification if profile.eadr else 1.0
-        self._store_line_ns, self._rewrite_ns = profile.store_line_ns, profile.rewrite_ns
+        self._store_line_ns = profile.store_line_ns
+        self._window_ns = profile.rewrite_ns if self.evicts else profile.rewrite_cached_ns
+        self._refetch_ns = min(self._window_ns, self.load_ns(1)) if self.evicts else 0.0
         self._media_line_bytes = profile.media_line_bytes
         self._calm_writers = profile.writers_per_dimm * profile.dimms
 
         self._dimm_free_ns = [0.0] * profile.dimms
         self._writers_done_ns: list[int] = []
-        self._flushed_partial_lines: set[int] = set()
+        #: The first and last lines of recent flushes, oldest first, and when each was done.
+        self._flushed_ns: dict[int, int] = {}
+        self._latest_done_ns = 0
         self._clean_start = self._clean_end = 0
         #: Partly written media lines in the modules' buffers, oldest first, by their offset.
         self._open_media_lines: dict[int, None] = {}
         self._max_open = profile.dimms * max(1, profile.buffer_bytes // profile.media_line_bytes)
         self._newest_open = -profile.media_line_bytes
 
-    def store(self, now_ns: int, offset: int, size_bytes: int) -> int:
-        """Copy with ordinary stores. Nothing reaches the media before `flush`."""
+    def rewrite_wait_ns(self, since_flush_ns: float, *, after_fence: bool = False) -> int:
+        """How long a store waits for a line whose flush was done that long ago.
+
+        The line is busy for a window after its flush, and if it was evicted it must be read again.
+        A store that directly follows a fence had its line read while the fence waited.
+        """
+        if self._eadr:
+            return 0
+        # A flush that is still under way holds up a store for its own latency at most.
+        wait_ns = self._window_ns - max(since_flush_ns, -self._clwb_latency_ns)
+        return round(max(wait_ns, 0.0 if after_fence else self._refetch_ns))
+
+    def store(self, now_ns: int, offset: int, size_bytes: int, *, cached: bool = False) -> int:
+        """Copy with ordinary stores. Nothing reaches the media before `flush`.
+
+        `cached`: the new lines are in a cache already, so the copy's time is the caller's to add.
+        """
         if size_bytes <= 0:
             return now_ns
         end = offset + size_bytes
         if offset < self._clean_end and end > self._clean_start:
             self._clean_end = offset
         first, last = offset >> 6, (end - 1) >> 6
-        time_ns = (last - first + 1) * self._store_line_ns
-        flushed = self._flushed_partial_lines
+        flushed = self._flushed_ns
         if first in flushed or last in flushed:
-            flushed.discard(first)
-            flushed.discard(last)
-            time_ns += self._rewrite_ns
-        return now_ns + int(time_ns + 0.5)
+            since_ns = now_ns - max(flushed.pop(first, 0), flushed.pop(last, 0))
+            after_fence = 0 <= now_ns - self._latest_done_ns <= self.fence_ns
+            now_ns += self.rewrite_wait_ns(since_ns, after_fence=after_fence)
+        return now_ns if cached else now_ns + int((last - first + 1) * self._store_line_ns + 0.5)
 
     def flush(self, now_ns: int, offset: int, size_bytes: int) -> int:
         """Write back a range with clwb. Returns when a fence issued right after it completes."""
@@ -90,20 +117,19 @@ class Pmem:
             self._clean_start = offset
         self._clean_end = end
         first, last = start >> 6, (end - 1) >> 6
-        if not self._eadr:
-            if start & 63:
-                self._flushed_partial_lines.add(first)
-            if end & 63:
-                self._flushed_partial_lines.add(last)
         own_ns = (last - first) * self._clwb_line_ns
         if own_ns < self._clwb_latency_ns:
             own_ns = self._clwb_latency_ns
+        own_ns += self._evict_ns
         if self._newest_open < start and end < self._newest_open + self._media_line_bytes:
             # The common case for a log's small records, so it skips the general one.
-            return now_ns + int(own_ns + 0.5)
-        return self._reach_media(
-            now_ns, own_ns, start, end, self._clwb_byte_ns, self._flush_amplification
-        )
+            done_ns = now_ns + int(own_ns + 0.5)
+        else:
+            done_ns = self._reach_media(
+                now_ns, own_ns, start, end, self._clwb_byte_ns, self._flush_amplification
+            )
+        self._flushed_ns[first] = self._flushed_ns[last] = self._latest_done_ns = done_ns
+        return done_ns
 
     def ntstore(self, now_ns: int, offset: int, size_bytes: int) -> int:
         """Copy with non-temporal stores. Returns when a fence issued right after completes."""
@@ -115,11 +141,24 @@ class Pmem:
         if own_ns < self._ntstore_latency_ns:
             own_ns = self._ntstore_latency_ns
         own_ns += lines * self.profile.ntstore_issue_ns
-        if (offset | end) & 63:
-            if offset >> 6 in self._flushed_partial_lines:
-                own_ns += self._rewrite_ns
-            self._flushed_partial_lines.update(edge >> 6 for edge in (offset, end) if edge & 63)
-        return self._reach_media(now_ns, own_ns, offset, end, self._ntstore_byte_ns, 1.0)
+        flushed = self._flushed_ns
+        if (offset | end) & 63 and offset >> 6 in flushed:
+            # It waits out the window, but reads nothing.
+            own_ns += self.rewrite_wait_ns(now_ns - flushed[offset >> 6], after_fence=True)
+        done_ns = self._reach_media(now_ns, own_ns, offset, end, self._ntstore_byte_ns, 1.0)
+        for edge in (offset, end):
+            if edge & 63:
+                flushed[edge >> 6] = done_ns
+        self._latest_done_ns = done_ns
+        return done_ns
+
+    def mapping_ns(self, size_bytes: int, *, new: bool = False) -> float:
+        """Mapping a file, touching each page and unmapping it. `new`: it has no blocks yet."""
+        page_ns = self.profile.unmap_page_ns + (self.profile.allocate_ns if new else 0.0)
+        return (self.map_ns + self.unmap_ns) + sum(
+            share * -(-size_bytes // page_bytes) * (fault_ns + page_ns)
+            for page_bytes, share, fault_ns in self.page_kinds
+        )
 
     def load_ns(self, size_bytes: int, *, sequential: bool = False) -> int:
         """The time to read bytes that are in no cache: one miss, then a stream of lines."""
@@ -151,17 +190,12 @@ class Pmem:
         """When a random read has its data."""
         return now_ns + self.load_ns(size_bytes)
 
-    def _forget_old_lines(self) -> None:
-        """A log never comes back to lines far behind its end."""
-        self._flushed_partial_lines = set(
-            sorted(self._flushed_partial_lines)[-_RECENT_LINES // 4 :]
-        )
-
     def _reach_media(
         self, now_ns: int, own_ns: float, start: int, end: int, byte_ns: float, amplification: float
     ) -> int:
-        if len(self._flushed_partial_lines) > _RECENT_LINES:
-            self._forget_old_lines()
+        if len(self._flushed_ns) > _RECENT_LINES:
+            # A log never comes back to lines far behind its end.
+            self._flushed_ns = dict(list(self._flushed_ns.items())[-_RECENT_LINES // 4 :])
         profile, unit, writers = self.profile, self._media_line_bytes, self._writers_done_ns
         while writers and writers[0] <= now_ns:
             heappop(writers)

@@ -14,6 +14,7 @@ GIB = 1 << 30
 #: No delay of a device is longer than a minute, and no rate is under a byte a millisecond.
 _MAX_NS = 60e9
 _MIN_RATE = 1e3
+_SPLITFS = "Kadekodi et al., SOSP 2019 (SplitFS), ext4-DAX on Optane"
 _FAST20 = "Yang et al., FAST 2020 (github.com/NVSL/OptaneStudy)"
 
 
@@ -62,7 +63,20 @@ class PmemProfile(_Profile):
     )
     remote: bool = param(False, "The memory is on another socket than the writers.")
     eadr: bool = param(False, "CPU caches are persistent, so a fence alone makes stores durable.")
+    flush_evicts: bool = param(
+        True,
+        "A flush drops the line from the cache: clflushopt does, and clwb on Cascade Lake.",
+        origin=Origin("assumed", "like Optane 100"),
+    )
     page_size_bytes: int = param(2 << 20, "Pages of a mapping: 4KiB or 2MiB.", minimum=4096)
+    small_page_share: float = _assumed(
+        0.0,
+        "The share of segment files that get 4 KiB pages all the same. One large ring never does.",
+        "a huge page needs aligned blocks, which an aged file system runs out of",
+        0,
+        1,
+        maximum=1,
+    )
 
     store_line_ns: float = _time(15.0, "Cached stores, per cache line.", "like Optane", 5, 40)
     clwb_latency_ns: float = _time(100.0, "Shortest flush and fence.", "like Optane", 60, 250)
@@ -79,12 +93,19 @@ class PmemProfile(_Profile):
     fence_ns: float = _time(
         10.0, "A fence with nothing to wait for.", "some tens of cycles on x86", 2, 30
     )
+    evict_ns: float = _time(
+        0.0, "Added to a flush that evicts.", "part of the flush's latency on Optane", 0, 100
+    )
     rewrite_ns: float = _time(
-        305.0,
-        "Extra time to store into a cache line that was just flushed.",
-        "not measured for partial lines; taken as one read from Optane, since a flush evicts",
+        660.0,
+        "For how long after a flush that evicts a store into its line must wait. Later it waits "
+        "for one read, or for this long if that is less.",
+        "like Optane",
         100,
         1000,
+    )
+    rewrite_cached_ns: float = _time(
+        130.0, "The same window after a flush that keeps the line.", "like Optane 200", 0, 310
     )
     load_random_ns: float = _time(305.0, "A load that misses the caches.", "like Optane", 100, 550)
     load_sequential_ns: float = _time(
@@ -135,7 +156,14 @@ class PmemProfile(_Profile):
         10_000.0, "Opening and mapping a file.", "open, fstat and mmap; not measured", 3e3, 5e4
     )
     unmap_ns: float = _time(
-        10_000.0, "Unmapping and closing it.", "munmap with a TLB flush; not measured", 2e3, 5e4
+        10_000.0,
+        "Unmapping and closing it, apart from its pages.",
+        "munmap with a TLB flush; not measured",
+        2e3,
+        5e4,
+    )
+    unmap_page_ns: float = _time(
+        470.0, "Unmapping each page that was touched.", "as measured on tmpfs", 50, 1000
     )
     fault_4k_ns: float = _time(
         2500.0, "First write to a mapped 4 KiB page.", "a DAX fault; not measured", 1e3, 6e3
@@ -155,6 +183,18 @@ class PmemProfile(_Profile):
         "An fdatasync on ext4-DAX.",
         maximum=_MAX_NS,
         origin=Origin("measured", f"{_FAST20}: 64 and 256-byte overwrites with and without sync"),
+    )
+    allocate_ns: float = param(
+        5000.0,
+        "What a new block adds to a write or a page fault, for each 4 KiB or each huge page.",
+        maximum=_MAX_NS,
+        origin=Origin("measured", f"{_SPLITFS}: a 4 KiB append, 9.0 us, less an overwrite"),
+    )
+    journal_commit_ns: float = param(
+        28_300.0,
+        "What new blocks add to the next sync.",
+        maximum=_MAX_NS,
+        origin=Origin("measured", f"{_SPLITFS}: an fsync after appends, 29.0 us, less the call"),
     )
 
     def __post_init__(self) -> None:

@@ -1,7 +1,10 @@
 """What a design can ask of the machine."""
 
+from collections import defaultdict
+
 from models.devices import Pmem, Profile, start_device
 from models.machine.accounts import PARTS
+from models.machine.coherence import LogLines, SharedLine
 from models.machine.engine import PAUSE, DesignError, Process, Scheduler, Steps
 from models.machine.ledger import Ledger
 from models.settings.config import PAGE_BYTES
@@ -18,6 +21,9 @@ class Machine:
         self.scheduler = scheduler
         self.device = start_device(device, seed)
         self.ledger = Ledger(start)
+        self.log_lines = LogLines(scheduler.host, start)
+        #: The cache lines of a design's metadata, by their number.
+        self.metadata_lines: dict[int, SharedLine] = defaultdict(SharedLine)
         #: Where the next `Context.fill` writes. Only contexts write this and the fields below.
         self.scratch = _ELSEWHERE
         #: The end of the latest flush, and when it is done.
@@ -33,6 +39,10 @@ class Context(Process):
         self._device = device = machine.device
         self._ledger = machine.ledger
         self._copy_byte_ns = 1e9 / machine.scheduler.host.copy_bytes_per_s
+        self._cached_byte_ns = 1e9 / machine.scheduler.host.cached_copy_bytes_per_s
+        self._lines = machine.log_lines
+        #: How far it has read the log's pages, and how many bytes it has reserved since then.
+        self._read_end, self.own_bytes = machine.ledger.log_end, 0
         self._unfenced: list[tuple[int, int]] = []
         #: When the flushes and non-temporal stores issued so far will be durable.
         self.drained_ns = 0
@@ -47,14 +57,54 @@ class Context(Process):
         """Copy or zero DRAM."""
         self.now += round(size_bytes * self._copy_byte_ns)
 
+    def stage(self, start: int, end: int) -> None:
+        """Copy a record into zeroed pages of a shared DRAM buffer."""
+        moved_ns = self._lines.write_ns(self.core, start, end)
+        self.now += int((end - start) * self._cached_byte_ns + moved_ns + 0.5)
+
+    def zero(self, start: int, end: int, *, mapped: bool) -> None:
+        """Zero the log's next pages with ordinary stores, in PMEM or in a DRAM buffer."""
+        if mapped:
+            self.now = self._pmem.store(self.now, start, end - start)
+        else:
+            self.copy(end - start)
+        self._lines.zero(self.core, end)
+
+    def fetch(self, start: int, end: int, *, whole_pages: bool = True) -> None:
+        """Bring a range of the log in DRAM into this core's cache, to write it out."""
+        new_bytes = end - self._read_end
+        if new_bytes <= 0:
+            return
+        # Its own records are taken to lie evenly among the others'.
+        own_bytes = min(self.own_bytes, new_bytes)
+        unread_bytes = min(new_bytes, end - start + (start % PAGE_BYTES if whole_pages else 0))
+        foreign_bytes = unread_bytes * (1 - own_bytes / new_bytes)
+        if whole_pages:
+            foreign_bytes += self._lines.share_page(self.core, end)
+        self.now += round(self._lines.burst_ns(foreign_bytes / 64))
+        self._read_end, self.own_bytes = end, self.own_bytes - own_bytes
+
     def store(self, start: int, end: int) -> None:
         """Copy into PMEM with ordinary stores. They need a `flush` and a `fence`."""
-        self.now = self._pmem.store(self.now, start, end - start)
+        if start < 0:
+            self.now = self._pmem.store(self.now, start, end - start)
+            if not self._pmem.evicts:
+                self.atomic(self._machine.metadata_lines[start >> 6])
+        elif end <= self._lines.zeroed_end:
+            self.now = self._pmem.store(self.now, start, end - start, cached=True)
+            self.stage(start, end)
+        else:
+            moved_ns = self._lines.write_ns(self.core, start, end)
+            self.now = self._pmem.store(self.now, start, end - start) + int(moved_ns + 0.5)
 
     def flush(self, start: int, end: int) -> None:
         """Start to write back the cache lines of a range."""
-        machine = self._machine
-        done_ns = self._pmem.flush(self.now, start, end - start)
+        machine, pmem = self._machine, self._pmem
+        if 0 <= start < end and not pmem.profile.eadr:
+            self.now += round(self._lines.flush_ns(self.core, start))
+            if pmem.evicts:
+                self._lines.evict(end)
+        done_ns = pmem.flush(self.now, start, end - start)
         if start < machine.flushed_end and done_ns < machine.flushed_ns:
             # Lines that another flush is still writing back are not written twice, but waited for.
             done_ns = machine.flushed_ns
@@ -78,12 +128,14 @@ class Context(Process):
                 self._ledger.add(start, end, self.now)
             self._unfenced.clear()
             self._ledger.syncs += 1
-            self._pause()
-            yield PAUSE
+            if self.defer():
+                yield PAUSE
 
     def persist(self, start: int, end: int) -> None:
         """Flush and fence this process's own record. Others must learn of it through a lock."""
         since_ns, ledger = self.now, self._ledger
+        if self._pmem.evicts:
+            self._lines.evict(end)
         self.now = done_ns = self._pmem.flush(since_ns, start, end - start)
         ledger.flushed_lines += ((end - 1) >> 6) - (start >> 6) + 1
         ledger.syncs += 1
@@ -94,6 +146,7 @@ class Context(Process):
     def write(self, start: int, end: int) -> None:
         """Write the whole pages that hold a range to a file. They need a `sync`."""
         since_ns = self.now
+        self.fetch(start, end)
         self.now = self.start_write(start, end, direct=False)[1]
         self.charge(_WRITE, since_ns)
 
@@ -139,9 +192,9 @@ class Context(Process):
         if done_ns > self.now:
             self._leave_core()
             self.wake(done_ns, free=True)
-        else:
-            self._pause()
-        yield PAUSE
+            yield PAUSE
+        elif self.defer():
+            yield PAUSE
 
     def map(self, time_ns: float) -> None:
         """Spend time in the kernel on opening, mapping or page faults."""
@@ -149,17 +202,25 @@ class Context(Process):
         self.now += round(time_ns)
         self.charge(_MAP, since_ns)
 
-    def fill(self, size_bytes: int, *, mapped: bool, step_bytes: int = PAGE_BYTES) -> Steps[None]:
-        """Durably write, step by step, bytes that no commit waits for: zeroes, or a spare copy."""
+    def fill(
+        self, size_bytes: int, *, mapped: bool, step_bytes: int = PAGE_BYTES, new: bool = False
+    ) -> Steps[None]:
+        """Durably write, step by step, bytes that no commit waits for: zeroes, or a spare copy.
+
+        `new`: the file has no blocks yet. Through a mapping, they are allocated by its faults.
+        """
         since_ns, machine = self.now, self._machine
+        dax = self._device.profile if new and isinstance(self._device, Pmem) else None
         for done_bytes in range(0, size_bytes, step_bytes):
             part_bytes = min(step_bytes, size_bytes - done_bytes)
             if mapped:
                 self.now = self._pmem.ntstore(self.now, machine.scratch, part_bytes)
             else:
                 self.now = self._device.write(self.now, machine.scratch, part_bytes)[1]
+                self.cpu(dax.allocate_ns * part_bytes / 4096 if dax else 0)
             machine.scratch += part_bytes + -part_bytes % PAGE_BYTES
             yield from self.catch_up()
+        self.cpu(dax.journal_commit_ns if dax else 0)
         if not mapped:
             self.now, done_ns = self._device.sync(self.now)
             yield from self.wait_for_io(done_ns)

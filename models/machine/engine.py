@@ -4,7 +4,8 @@ Time is in whole nanoseconds; events at the same time run in the order in which 
 
 Each process has a clock of its own, which runs ahead of SimPy's while the process only computes,
 so consecutive pieces of CPU work cost no event. A lock that is released ahead of time remembers
-when it becomes free. Before it reads shared state, a process lets SimPy catch up.
+when it becomes free. Before it reads shared state, a process lets SimPy catch up, which
+costs an event only if another process has something to do before then.
 
 One process runs at a time, so no field needs a lock; each class says who may write its fields.
 """
@@ -21,6 +22,7 @@ from simpy.core import EmptySchedule
 from simpy.events import NORMAL
 
 from models.machine.accounts import PARTS
+from models.machine.coherence import SharedLine
 from models.params import ConfigError
 from models.settings.config import SECOND_NS, Host
 
@@ -33,9 +35,8 @@ SpanHook = Callable[[str, str, int, int], None]
 
 #: What a process yields once it has arranged to be resumed.
 PAUSE: Final = object()
-#: How far a process may run ahead of SimPy when it starts an insert. Two inserts that are closer
-#: in time than this may be simulated in the wrong order.
-QUANTUM_NS: Final = 1000
+#: How far a process may run ahead without an event, so that SimPy can stop one that runs alone.
+_MAX_AHEAD_NS: Final = 1_000_000
 #: Events without progress, after which a run counts as stuck.
 MAX_IDLE_EVENTS = 2_000_000
 #: A lock is handed straight to a waiter that newcomers overtook this often. Real timing has jitter;
@@ -49,22 +50,27 @@ class DesignError(ConfigError):
     """A design broke a rule of the simulator, so its figures would mean nothing."""
 
 
-class Lock:
+class Lock(SharedLine):
     """A lock that sleepers retry when it is released, as PostgreSQL's are: a newcomer may barge.
 
     Only `Process`'s locking methods write its fields. It is held from `since_ns`; with no `holder`
-    it is still held until `free_ns`, because the process that released it was running ahead.
+    it is still held until `free_ns`, because its `releaser` was running ahead.
     """
 
-    __slots__ = ("busy_ns", "free_ns", "holder", "name", "part", "since_ns", "waiters", "watchers")
+    __slots__ = (
+        *("busy_ns", "free_ns", "holder", "name", "part"),
+        *("releaser", "since_ns", "waiters", "watchers"),
+    )
 
     def __init__(self, name: str, part: str = "write_lock") -> None:
         if part not in PARTS:
             raise DesignError(f"the lock {name!r} has part {part!r}, expected one of {PARTS}")
+        super().__init__()
         self.name = name
         #: The column that waiting for this lock counts in.
         self.part = PARTS.index(part)
         self.holder: Process | None = None
+        self.releaser: Process | None = None
         self.since_ns = self.free_ns = self.busy_ns = 0
         self.waiters: list[Process] = []
         #: Those who wait for a release but do not want the lock.
@@ -104,6 +110,13 @@ class Scheduler:
         #: take them from here, which saves an event for each statement.
         self.away: list[tuple[int, int, Process]] = []
         self._random = Random(f"cores {seed}").random
+
+    def next_event_ns(self) -> float:
+        """When the next process acts."""
+        next_ns = self.env.peek()
+        if self.away and self.idle and self.away[0][0] < next_ns:
+            return self.away[0][0]
+        return next_ns
 
     def free_core(self, at_ns: int) -> None:
         """Give a core to the next process. Linux favours one that slept. Among the others it is
@@ -147,7 +160,7 @@ class Process:
     """One operating-system process. Methods that return `Steps` must be run with `yield from`.
 
     While it runs, only its own code writes its fields. While it is off its core, only `wake` and
-    `take_core` do, called by the process that wakes it or frees a core. `now` never goes back.
+    `take_core` do, called by the process that wakes it or frees a core. Anyone adds to `owed_ns`.
     """
 
     def __init__(self, scheduler: Scheduler, name: str) -> None:
@@ -163,9 +176,16 @@ class Process:
         self.scheduler = scheduler
         self._index = scheduler.processes
         scheduler.processes += 1
-        self._wake_ns = round(scheduler.host.wake_ns)
-        self._switch_ns = round(scheduler.host.switch_ns)
-        self._atomic_ns = round(scheduler.host.atomic_ns)
+        host = scheduler.host
+        #: Its core's bit. For the caches, processes are dealt out to the cores once.
+        self.core = 1 << self._index % host.cores
+        #: Wake-ups that fell into time which it had already run through. It pays when it resumes.
+        self.owed_ns = 0
+        self._switch_ns = round(host.switch_ns)
+        self._transfer_ns = round(host.atomic_ns)
+        self._local_ns = round(min(host.local_atomic_ns, host.atomic_ns))
+        #: A line that is busy for longer than all cores could queue was taken in the future.
+        self._longest_queue_ns = self._transfer_ns * host.cores
         self._on_core_ns = self._work_ns = 0
         #: How often it has slept for the lock that it wants.
         self.lock_sleeps = 0
@@ -186,16 +206,50 @@ class Process:
             raise DesignError(f"cpu() got {time_ns} ns, expected 0 or more")
         self.now += round(time_ns)
 
+    def atomic(self, line: SharedLine) -> None:
+        """Change a shared line. Unless this core has the only copy, it queues for a transfer."""
+        if line.holders == self.core:
+            self.now += self._local_ns
+            return
+        now = self.now
+        if now < line.ready_ns <= now + self._longest_queue_ns:
+            now = line.ready_ns
+        self.now = line.ready_ns = now + self._transfer_ns
+        line.holders = self.core
+
+    def read(self, line: SharedLine) -> None:
+        """Read a shared line. That is free if this core has a copy."""
+        if not line.holders & self.core:
+            line.holders |= self.core
+            self.now += self._transfer_ns
+
+    def defer(self) -> bool:
+        """Arrange to resume after the others, if any acts first. If so the caller yields PAUSE."""
+        scheduler, now = self.scheduler, self.now
+        ahead_ns = now - scheduler.now
+        if not ahead_ns or (scheduler.next_event_ns() > now and ahead_ns < _MAX_AHEAD_NS):
+            return False
+        self._event.callbacks = self._on_resume
+        self._schedule(self._event, NORMAL, ahead_ns)
+        return True
+
     def catch_up(self) -> Steps[None]:
         """Let the others reach this process's clock, before it reads or sets what they share."""
-        if self.now > self.scheduler.now:
-            self._pause()
+        if self.defer():
             yield PAUSE
 
     def sleep(self, time_ns: float) -> Steps[None]:
         """Leave the core for at least this long."""
         self._leave_core()
         self.wake(self.now + round(time_ns))
+        yield PAUSE
+
+    def sleep_until(self, time_ns: int, waker: "Process | None") -> Steps[None]:
+        """Sleep until a known time, at which another process wakes this one and pays for it."""
+        if waker is not None:
+            waker.owed_ns += self.wake_call_ns(time_ns)
+        self._leave_core()
+        self.wake(time_ns)
         yield PAUSE
 
     def wait_until(self, time_ns: int) -> Steps[None]:
@@ -212,18 +266,20 @@ class Process:
             return False
         lock.holder = self
         lock.since_ns = now
-        self.now = now + self._atomic_ns
+        self.atomic(lock)
         return True
 
     def lock(self, lock: Lock) -> Steps[None]:
         """Take the lock, waiting if need be."""
-        yield from self.catch_up()
+        if self.defer():
+            yield PAUSE
         since_ns = self.now
         place, self.lock_sleeps = len(lock.waiters), 0
         while lock.holder is not None or lock.free_ns > self.now:
             if lock.holder is None:
-                yield from self.wait_until(lock.free_ns)
+                yield from self.watch(lock)
             else:
+                self.atomic(lock)
                 lock.waiters.insert(place, self)
                 self.lock_sleeps += 1
                 self._leave_core()
@@ -238,13 +294,22 @@ class Process:
     def wait_for_release(self, lock: Lock) -> Steps[None]:
         """Wait until the lock's present holder lets go, without taking it."""
         since_ns = self.now
-        if lock.holder is None:
-            yield from self.wait_until(lock.free_ns)
-        else:
+        yield from self.watch(lock)
+        self.charge(lock.part, since_ns)
+
+    def watch(self, lock: Lock) -> Steps[None]:
+        """The same, counted in the current phase. As in PostgreSQL, the process joins the lock's
+        queue, looks once more, and then sleeps, however short the wait.
+        """
+        self.atomic(lock)
+        if lock.holder is not None:
             lock.watchers.append(self)
             self._leave_core()
             yield PAUSE
-        self.charge(lock.part, since_ns)
+        elif lock.free_ns > self.now:
+            yield from self.sleep_until(lock.free_ns, lock.releaser)
+        elif self.defer():
+            yield PAUSE
 
     def unlock(self, lock: Lock) -> None:
         """Release the lock. That wakes one process that wants it, and all that only wait."""
@@ -253,20 +318,26 @@ class Process:
                 f"{self.name} released the lock {lock.name!r}, which it does not hold; "
                 "is a `yield from` missing before ctx.lock()?"
             )
-        lock.holder = None
+        if lock.holders != self.core:
+            self.atomic(lock)
+        lock.holder, lock.releaser = None, self
         lock.free_ns = now = self.now
         lock.busy_ns += now - lock.since_ns
         if self.scheduler.span:
             self.scheduler.span(f"lock {lock.name}", self.name, lock.since_ns, now)
         if lock.watchers:
-            for watcher in lock.watchers:
-                watcher.wake(now)
-            lock.watchers.clear()
+            self.wake_watchers(lock)
         if lock.waiters:
             waiter = lock.waiters.pop(0)
             if waiter.lock_sleeps > _MAX_OVERTAKEN:
                 lock.holder = waiter
-            waiter.wake(now)
+            self._wake_other(waiter)
+
+    def wake_watchers(self, lock: Lock) -> None:
+        """Wake, one after another, all that wait for the lock without wanting it."""
+        for watcher in lock.watchers:
+            self._wake_other(watcher)
+        lock.watchers.clear()
 
     def wait(self, signal: Signal) -> Steps[None]:
         """Sleep until the signal is next notified."""
@@ -275,10 +346,26 @@ class Process:
         yield PAUSE
 
     def notify(self, signal: Signal) -> None:
-        """Wake everyone who waits for the signal."""
+        """Wake everyone who waits for the signal, one after another."""
         for waiter in signal.waiters:
-            waiter.wake(self.now)
+            self._wake_other(waiter)
         signal.waiters.clear()
+
+    def _wake_other(self, sleeper: "Process") -> None:
+        now = self.now
+        self.now = now + sleeper.wake_call_ns(now)
+        sleeper.wake(now)
+
+    def wake_call_ns(self, at_ns: int) -> int:
+        """What waking this sleeper at that time costs the waker."""
+        full_ns = self.scheduler.host.wake_call_ns
+        least_ns = min(full_ns, self._switch_ns)
+        return round(least_ns + self._idleness(at_ns) * (full_ns - least_ns))
+
+    def _idleness(self, at_ns: int) -> float:
+        """How far this sleeper's core has gone idle by then, from 0 to 1."""
+        slept_ns, idle_after_ns = max(0, at_ns - self.now), self.scheduler.host.idle_after_ns
+        return slept_ns / idle_after_ns if slept_ns < idle_after_ns else 1.0
 
     def charge(self, part: int, since_ns: int) -> None:
         """Count the time since then in this part rather than in the current phase."""
@@ -296,12 +383,12 @@ class Process:
         next_ns = min(scheduler.env.peek(), self.now + SECOND_NS)
         return max(0, min([next_ns, *(first[0] for first in scheduler.away[:1])]) - self.now)
 
-    def _pause(self) -> None:
-        self._event.callbacks = self._on_resume
-        self._schedule(self._event, NORMAL, self.now - self.scheduler.now)
-
     def _resume(self, _: object) -> None:
         self.scheduler.now = self.now
+        if self.owed_ns:
+            self.now, self.owed_ns = self.now + self.owed_ns, 0
+            if self.defer():
+                return
         yielded = next(self._steps, self)
         if yielded is self:
             self._leave_core()
@@ -310,20 +397,19 @@ class Process:
                 f"a design yielded a {type(yielded).__name__}; write `yield from`, never `yield`"
             )
 
-    def yield_core(self, away_ns: int, work_ns: int) -> None:
-        """Leave the core for `away_ns`, queue for one, and compute. The caller yields PAUSE."""
+    def yield_core(self, away_ns: int, work_ns: int) -> bool:
+        """Leave the core for `away_ns`, queue for one, and compute. Returns as `defer` does."""
         scheduler, now = self.scheduler, self.now
         scheduler.busy_ns += now - self._on_core_ns
         if scheduler.plenty:
             self._on_core_ns = now = now + away_ns
-            self.now = now = now + work_ns
-            self._event.callbacks = self._on_resume
-            self._schedule(self._event, NORMAL, now - scheduler.now)
-            return
+            self.now, self.owed_ns = now + work_ns + self.owed_ns, 0
+            return self.defer()
         scheduler.free_core(now)
         self.now = now = now + away_ns
         self._work_ns = work_ns
         heappush(scheduler.away, (now, self._index, self))
+        return True
 
     def _leave_core(self) -> None:
         scheduler = self.scheduler
@@ -333,7 +419,7 @@ class Process:
 
     def wake(self, at_ns: int, *, free: bool = False) -> None:
         """Make a sleeper runnable. `free`: the wake-up's cost is already in `at_ns`."""
-        cold_ns = 0
+        cold_ns, idleness = 0, self._idleness(at_ns)
         if at_ns > self.now:
             if self._cold_after_1ms_ns:
                 slept_ms = min(at_ns - self.now, _COLDEST_NS) / 1e6
@@ -343,7 +429,7 @@ class Process:
         if free:
             self._work_ns = 0
         else:
-            self.now += self._wake_ns + cold_ns
+            self.now += round(idleness * self.scheduler.host.wake_ns) + cold_ns
             self._work_ns = self._switch_ns
         scheduler = self.scheduler
         if scheduler.plenty:

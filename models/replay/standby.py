@@ -32,6 +32,9 @@ class _OtherHost(Scheduler):
         super().__init__(primary.host, seed)
         self.env = primary.env
 
+    def next_event_ns(self) -> float:
+        return self._primary.next_event_ns()
+
     @property
     def now(self) -> int:
         return self._primary.now
@@ -254,8 +257,7 @@ class _Standby:
         segment_bytes = self._config.wal.segment_size_bytes
         if mapping is None:
             return self._wal_device.open_ns / segment_bytes
-        remap_ns = mapping.unmap_ns + mapping.map_ns
-        return remap_ns / segment_bytes + mapping.fault_ns / mapping.page_bytes
+        return mapping.mapping_ns(segment_bytes) / segment_bytes
 
     def _replay(self, ctx: Context) -> Steps[None]:
         commits, durable_since = self.commit_ends, self.durable_since

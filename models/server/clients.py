@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from models.designs import Design
 from models.machine.accounts import PARTS
 from models.machine.context import Context
-from models.machine.engine import PAUSE, QUANTUM_NS, DesignError, Lock, Steps
+from models.machine.engine import PAUSE, DesignError, Lock, Steps
 from models.server.meter import Meter
 from models.server.transactions import Script, Transaction
 
@@ -44,15 +44,14 @@ class Clients:
             position = yield from self._execute(ctx, script, cpu_ns, rows, held)
 
             ctx.phase, since_ns = _FLUSH, ctx.now
-            if since_ns > scheduler.now + QUANTUM_NS:
-                yield from ctx.catch_up()
+            if ctx.defer():
+                yield PAUSE
             yield from design.commit(ctx, position)
             parts[_FLUSH] += ctx.now - since_ns
             if scheduler.span:
                 scheduler.span(ctx.name, "commit", since_ns, ctx.now)
-            # A process may enter the commit one quantum ahead, and gain another inside it.
-            if ctx.now > scheduler.now + 2 * QUANTUM_NS:
-                yield from ctx.catch_up()
+            if ctx.defer():
+                yield PAUSE
             if self._ledger.durable(ctx.now) < position and design.durable:
                 raise self._not_durable(ctx, position)
 
@@ -80,9 +79,12 @@ class Clients:
             statements, cpu_share, row, sizes = step
             work_ns = int(cpu_ns * cpu_share + 0.5) + cold_ns * statements
             parts[_CPU] += work_ns
-            ctx.yield_core(statements * self._round_trip_ns, work_ns)
-            yield PAUSE
-            since_ns = ctx.now
+            logs = logs_changes or step is last
+            # The first record is assembled in the same stretch, so the event falls on its insert.
+            ahead_ns = int(record_ns + sizes[0] * byte_ns) if logs else 0
+            if ctx.yield_core(statements * self._round_trip_ns, work_ns + ahead_ns):
+                yield PAUSE
+            since_ns = ctx.now - ahead_ns
             if scheduler.span:
                 scheduler.span(ctx.name, "cpu", since_ns - work_ns, since_ns)
             if step is first:
@@ -96,11 +98,12 @@ class Clients:
                     log.active += 1
                 # Taking a free row is part of the statement's CPU time.
                 ctx.now = lock.since_ns
-            if logs_changes or step is last:
-                for size_bytes in sizes:
-                    ctx.now = now = ctx.now + int(record_ns + size_bytes * byte_ns)
-                    if now > scheduler.now + QUANTUM_NS:
-                        yield from ctx.catch_up()
+            if logs:
+                position = yield from insert(ctx, sizes[0])
+                for size_bytes in sizes[1:]:
+                    ctx.now += int(record_ns + size_bytes * byte_ns)
+                    if ctx.defer():
+                        yield PAUSE
                     position = yield from insert(ctx, size_bytes)
             parts[_INSERT] += ctx.now - since_ns
             if scheduler.span:

@@ -47,12 +47,14 @@ class Meter:
             self._buckets[int(BUCKETS_PER_E * log(latency_ns or 1))] += 1
             self._parts = list(map(add, self._parts, parts))
             if ended == self._last:
-                self._totals = [b - a for a, b in zip(self._before, self._read(), strict=True)]
+                self._totals = [
+                    b - a for a, b in zip(self._before, self._read(now_ns), strict=True)
+                ]
                 self._machine.scheduler.running = False
                 self._machine.scheduler.span = None
         elif self._warmup - self._edge < ended <= self._warmup:
             self._edges_ns -= now_ns
-            self._before = self._read()
+            self._before = self._read(now_ns)
             if ended == self._warmup:
                 self._machine.scheduler.span = self._span
 
@@ -91,10 +93,10 @@ class Meter:
             standby=self.standby,
         )
 
-    def _read(self) -> list[float]:
+    def _read(self, now_ns: int) -> list[float]:
         machine = self._machine
         return [
-            machine.scheduler.now,
+            now_ns,
             machine.ledger.syncs,
             machine.ledger.flushed_lines,
             machine.device.media_bytes,

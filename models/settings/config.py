@@ -35,7 +35,7 @@ class Host:
     )
     wake_ns: float = param(
         4_000.0,
-        "Delay from waking a sleeping process until it can run.",
+        "Delay from waking a sleeping process until it can run, once its core has gone idle.",
         maximum=SECOND_NS,
         origin=_assumed("a futex wake-up of an idle core", 1_000, 20_000),
     )
@@ -44,6 +44,18 @@ class Host:
         "CPU time that one sleep and wake-up costs a process.",
         maximum=SECOND_NS,
         origin=_assumed("two system calls and a context switch", 500, 5_000),
+    )
+    wake_call_ns: float = param(
+        1_500.0,
+        "CPU time that the waker pays for each sleeper, once that one's core has gone idle.",
+        maximum=SECOND_NS,
+        origin=_assumed("ZFS's log on Optane pays 1.1 to 2.3 us; a virtual machine 4.5", 1e3, 5e3),
+    )
+    idle_after_ns: float = param(
+        3_000.0,
+        "How long a core takes to go idle. A shorter sleep pays a share of `wake` and `wake_call`.",
+        maximum=SECOND_NS,
+        origin=_assumed("about as fitted to PostgreSQL in `patched-postgres`", 1_000, 20_000),
     )
     cold_ns: float = param(
         0.0,
@@ -54,9 +66,28 @@ class Host:
     )
     atomic_ns: float = param(
         40.0,
-        "One atomic operation on a cache line that other cores use: a lock, a spinlock.",
+        "One transfer of a cache line between cores: an atomic on a line that another core had.",
         maximum=1_000_000,
         origin=_assumed("a cache-line transfer within one socket", 15, 100),
+    )
+    local_atomic_ns: float = param(
+        6.0,
+        "One atomic operation on a line that this core has already. At most `atomic`.",
+        maximum=1_000_000,
+        origin=_assumed("a locked instruction takes about 20 cycles", 3, 15),
+    )
+    store_stall: float = param(
+        0.5,
+        "The share of a transfer that an ordinary store waits for; the rest overlaps other work.",
+        maximum=1,
+        origin=_assumed("about as fitted to PostgreSQL in `patched-postgres`", 0.2, 1),
+    )
+    parallel_transfers: float = param(
+        10.0,
+        "Cache lines in flight at once, when a core fetches many from others.",
+        minimum=1,
+        maximum=1024,
+        origin=_assumed("a core has 10 to 24 buffers for misses", 4, 24),
     )
     record_ns: float = param(
         150.0,
@@ -69,6 +100,12 @@ class Host:
         "How fast one core copies or zeroes DRAM.",
         minimum=1e6,
         origin=_assumed("memcpy to memory that is not in this core's cache", 4e9, 16e9),
+    )
+    cached_copy_bytes_per_s: float = param(
+        30e9,
+        "How fast it copies into a page that was just zeroed, and so is in a cache.",
+        minimum=1e6,
+        origin=_assumed("memcpy within the second-level cache", 15e9, 60e9),
     )
     checksum_bytes_per_s: float = param(
         6e9,
@@ -110,6 +147,18 @@ class Wal:
     zero_pages: bool = param(True, "Whether log pages on PMEM are zeroed before they are used.")
     flush_in_lock: bool = param(
         True, "flush-per-insert: flush a record before releasing the insertion lock, not after."
+    )
+    staging_ns: float = param(
+        100.0,
+        "streaming: CPU time to allocate, list and free a staged record, apart from its copy.",
+        maximum=SECOND_NS,
+        origin=_assumed("in pmwal's log, append and commit apart add 70 to 230 ns", 50, 250),
+    )
+    spin_ns: float = param(
+        5_000.0,
+        "streaming: how long a committer polls for earlier ranges before it sleeps.",
+        maximum=SECOND_NS,
+        origin=_assumed("pmwal's log polls 256 times, and a pause takes 4 to 60 ns", 1_000, 15_000),
     )
 
 
@@ -197,6 +246,12 @@ class Run:
         "Transactions measured in each replication, but at least 2 for each client. 0: about "
         "25,000 records' worth, and at least 20 for each client (down to 4 if they are long).",
         maximum=1e9,
+    )
+    precision: float = param(
+        0.005,
+        "Unless `transactions` is set, a point stops once the 95% interval of its throughput is "
+        "within this share. 0: always the full length.",
+        maximum=1,
     )
     warmup: int = param(
         0,

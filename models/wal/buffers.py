@@ -5,13 +5,36 @@ from math import inf
 
 from models.machine.accounts import PARTS
 from models.machine.context import Context
-from models.machine.engine import PAUSE, Signal, Steps
+from models.machine.engine import PAUSE, Lock, Signal, Steps
 from models.settings.config import KIB, PAGE_BYTES
 from models.wal.log import Log
 
 #: The background zeroing is woken once for this much log, and offers its core after as much.
 _ZERO_BATCH_BYTES = 64 * KIB
 _INSERT_LOCK = PARTS.index("insert_lock")
+
+
+class Pages:
+    """The log's pages, each zeroed under WALBufMappingLock by the first process to reach it."""
+
+    def __init__(self, log: Log, prepare: Callable[[Context, int, int], Steps[None]]) -> None:
+        """`prepare(ctx, start, end)` makes whole pages ready. It runs with the lock held."""
+        self._log, self._prepare = log, prepare
+        self._lock = Lock("WALBufMappingLock", "insert_lock")
+        #: The end of the pages that are ready. Only the lock's holder raises it.
+        self.ready = log.end
+
+    def extend(self, ctx: Context, progress: int, end: int) -> Steps[None]:
+        """Make the pages up to `end` ready, for an insert that has got as far as `progress`."""
+        self._log.publish_progress(ctx, progress)
+        yield from ctx.lock(self._lock)
+        end += -end % PAGE_BYTES
+        if end > self.ready:
+            yield from self._prepare(ctx, self.ready, end)
+            # Those who arrive meanwhile must find the pages missing, and queue for the lock.
+            yield from ctx.catch_up()
+            self.ready = end
+        ctx.unlock(self._lock)
 
 
 class DramBuffer:
@@ -24,33 +47,29 @@ class DramBuffer:
         self._write_out = write_out
         #: Everything before this has been written out. The design raises it.
         self.written = log.end
-        self._prepared = log.end
+        self._pages = Pages(log, self._zero)
 
     def insert(self, ctx: Context, size_bytes: int) -> Steps[int]:
         """Insert a record, and return its end."""
-        log = self._log
+        log, pages = self._log, self._pages
         start, end = yield from log.begin_insert(ctx, size_bytes)
-        if end > self._prepared:
-            size_bytes -= yield from self._prepare(ctx, start, end)
-        ctx.copy(size_bytes)
+        while end > pages.ready:
+            if start < pages.ready:
+                ctx.stage(start, start := pages.ready)
+            room = self.written - self.written % PAGE_BYTES + self._size_bytes
+            if room > pages.ready:
+                yield from pages.extend(ctx, start, min(end, room))
+            else:
+                log.publish_progress(ctx, start)
+                needed = end + -end % PAGE_BYTES - self._size_bytes
+                yield from self._write_out(ctx, min(needed, start - start % PAGE_BYTES))
+        ctx.stage(start, end)
         log.end_insert(ctx)
         return end
 
-    def _prepare(self, ctx: Context, start: int, end: int) -> Steps[int]:
-        """Free and zero the record's pages. Returns how much of it was copied on the way."""
-        needed = end + -end % PAGE_BYTES
-        progress = start
-        while needed > (room := self.written - self.written % PAGE_BYTES + self._size_bytes):
-            if room > progress:
-                ctx.copy(room - progress)
-                progress = room
-            self._log.publish_progress(ctx, progress)
-            whole_pages = progress - progress % PAGE_BYTES
-            yield from self._write_out(ctx, min(needed - self._size_bytes, whole_pages))
-        if needed > self._prepared:
-            ctx.copy(needed - max(self._prepared, start - start % PAGE_BYTES))
-            self._prepared = needed
-        return progress - start
+    def _zero(self, ctx: Context, start: int, end: int) -> Steps[None]:
+        ctx.zero(start, end, mapped=False)
+        yield from ()
 
 
 class NvBuffer:
@@ -97,7 +116,7 @@ class NvBuffer:
             yield from ctx.lock(log.write_lock)
             if end > self._room:
                 # The file is new, so it is zero-filled before the segment is copied into it.
-                yield from ctx.fill(self._spill_bytes, mapped=False)
+                yield from ctx.fill(self._spill_bytes, mapped=False, new=True)
                 yield from ctx.fill(self._spill_bytes, mapped=False)
                 self._room += self._segment_bytes
             ctx.unlock(log.write_lock)
@@ -116,7 +135,9 @@ class NvBuffer:
     def _free(self, ctx: Context, position: float) -> None:
         if position > self._freed:
             self._freed = position + -position % PAGE_BYTES
-            ctx.notify(self._more_freed)
+            # A checkpoint wakes the zeroing once, so the batches that stand for it cost no waker.
+            if self._more_freed.waiters:
+                self._more_freed.waiters.pop().wake(ctx.now, free=True)
 
     def _zero(self, ctx: Context) -> Steps[None]:
         byte_ns = inf
@@ -135,7 +156,6 @@ class NvBuffer:
             byte_ns = max(1, ctx.now - since_ns) / size_bytes
             self._zeroed += size_bytes
             ctx.notify(self._more_zeroed)
-            if not self._averaged:
-                # Offer the core: nothing is pre-empted, and zeroing a whole cycle takes seconds.
-                ctx.yield_core(0, 0)
+            # Offer the core: nothing is pre-empted, and zeroing a whole cycle takes seconds.
+            if not self._averaged and ctx.yield_core(0, 0):
                 yield PAUSE

@@ -23,7 +23,10 @@ class GroupCommit:
     def commit(self, ctx: Context, position: int) -> Steps[None]:
         """Return once everything before the position is durable."""
         log, lock = self._log, self._log.write_lock
-        while self._flushed < position:
+        while True:
+            log.read_positions(ctx)
+            if self._flushed >= position:
+                return
             target = yield from log.wait_for_inserts(ctx, position)
             if not ctx.try_lock(lock):
                 yield from ctx.wait_for_release(lock)
@@ -34,4 +37,6 @@ class GroupCommit:
                     target = yield from log.wait_for_inserts(ctx, target)
                 yield from self._flush(ctx, self._flushed, target)
                 self._flushed = target
+                log.write_positions(ctx)
             ctx.unlock(lock)
+            return

@@ -17,6 +17,8 @@ class IoQueue:
     def __init__(self, log: Log) -> None:
         self._aio = aio = log.config.aio
         self._wake_ns = round(log.config.host.wake_ns)
+        #: Whether a core reads the pages. A disk takes a direct write's bytes by itself.
+        self._copies = not aio.direct or log.config.device.kind == "pmem"
         #: Everything before this has been submitted, and is written at that time.
         self.submitted = log.end
         self._written_ns = 0
@@ -93,7 +95,9 @@ class IoQueue:
             # Only the submitter learns of a POSIX completion, and must pass it on.
             done_ns += self._wake_ns
         # Whoever learns of the completion wakes this process, as after a flush in `stock`.
-        yield from ctx.wait_until(done_ns)
+        if done_ns > ctx.now:
+            by_helper = own or self._aio.backend == "worker"
+            yield from ctx.sleep_until(done_ns, None if by_helper else self._owners[index])
         yield from ctx.catch_up()
 
     def _enter(self, ctx: Context, done_ns: int) -> None:
@@ -105,6 +109,8 @@ class IoQueue:
 
     def _write(self, ctx: Context, start: int, end: int) -> int:
         direct = self._aio.direct
+        if self._copies:
+            ctx.fetch(start, end)
         if self._aio.backend == "io_uring":
             # The device's time for a write includes one system call, the first of each submission.
             ctx.now, done_ns = ctx.start_write(start, end, direct=direct)

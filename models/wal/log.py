@@ -4,9 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from models.machine.coherence import SharedLine
 from models.machine.context import Context, Machine
-from models.machine.engine import Lock, Signal, Steps
-from models.settings.config import Config
+from models.machine.engine import PAUSE, Lock, Steps
+from models.settings.config import PAGE_BYTES, Config
+
+#: Beyond any position in a log.
+_NO_INSERT = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,21 @@ class Horizon:
     start: int
     #: An event that comes at least this often is paid when it happens, a rarer one on average.
     exact_period_bytes: float
+
+
+class _InsertLock(Lock):
+    """Only its holder writes these positions."""
+
+    __slots__ = ("next", "progress", "published")
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"insert {number}", "insert_lock")
+        #: The lock that a process turns to after a collision on this one.
+        self.next = self
+        #: The bytes of the unfinished insert before this are in place.
+        self.progress = _NO_INSERT
+        #: The last progress that an inserter announced. A small insert announces none.
+        self.published = 0
 
 
 class Log:
@@ -37,18 +56,15 @@ class Log:
         self.stalls = False
         self.machine = machine
         self._ledger = machine.ledger
-        self._atomic_ns = round(config.host.atomic_ns)
-        self._spinlock_free_ns = 0
-        self._locks = [Lock(f"insert {n}", "insert_lock") for n in range(config.wal.insert_locks)]
-        # A lock's cache line must be fetched only if another client has been using it.
-        self._scan_ns = self._atomic_ns * min(len(self._locks), config.clients - 1)
-        self._favourites: dict[Context, Lock] = {}
-        self._next_locks = dict(pairwise([*self._locks, self._locks[0]]))
-        #: The lock of each unfinished insert, and how far it has got.
-        self._open: dict[Context, tuple[Lock, int]] = {}
-        self._progressed = Signal()
-        #: When the inserts that are no longer in `_open` end, by their own clocks.
-        self._inserted_ns = 0
+        #: The lines of `end` with its spinlock, of `info_lck`, and of the positions that it guards.
+        self._end_line, self._info_lock, self._positions = SharedLine(), SharedLine(), SharedLine()
+        self._locks = [_InsertLock(number) for number in range(config.wal.insert_locks)]
+        for lock, following in pairwise([*self._locks, self._locks[0]]):
+            lock.next = following
+        self._favourites: dict[Context, _InsertLock] = {}
+        self._held: dict[Context, _InsertLock] = {}
+        #: When the work that `finished` was told of ends, by its process's clock.
+        self._finished_ns = 0
 
     def spawn(self, name: str, steps: Callable[[Context], Steps[None]]) -> None:
         """Add a background process. Call it while the design is being constructed."""
@@ -57,17 +73,29 @@ class Log:
 
     def reserve(self, ctx: Context, size_bytes: int) -> tuple[int, int]:
         """Claim the next bytes, aligned to 8, under the global spinlock."""
-        now = ctx.now
-        if now < self._spinlock_free_ns <= now + self._scan_ns:
-            now = self._spinlock_free_ns
-        ctx.now = self._spinlock_free_ns = now + self._atomic_ns
-        start = self.end
-        self.end = self._ledger.log_end = end = start + (size_bytes + 7 & -8)
+        ctx.atomic(self._end_line)
+        start, size_bytes = self.end, size_bytes + 7 & -8
+        self.end = self._ledger.log_end = end = start + size_bytes
+        ctx.own_bytes += size_bytes
         return start, end
 
     def pad(self, ctx: Context, unit_bytes: int) -> int:
         """Skip to the next multiple of a unit, and return that position."""
         return self.reserve(ctx, -self.end % unit_bytes)[1]
+
+    def peek_positions(self, ctx: Context) -> None:
+        """Pay for reading how far the log is requested, written and flushed."""
+        ctx.read(self._positions)
+
+    def read_positions(self, ctx: Context) -> None:
+        """The same, under `info_lck`."""
+        ctx.atomic(self._info_lock)
+        ctx.read(self._positions)
+
+    def write_positions(self, ctx: Context) -> None:
+        """Pay for raising one of those positions."""
+        ctx.atomic(self._info_lock)
+        ctx.atomic(self._positions)
 
     def begin_insert(self, ctx: Context, size_bytes: int) -> Steps[tuple[int, int]]:
         """Take an insertion lock and reserve a range."""
@@ -76,44 +104,63 @@ class Log:
         except KeyError:
             lock = self._favourites[ctx] = self._locks[len(self._favourites) % len(self._locks)]
         if not ctx.try_lock(lock):
-            self._favourites[ctx] = self._next_locks[lock]
+            self._favourites[ctx] = lock.next
             yield from ctx.lock(lock)
-        reserved = self.reserve(ctx, size_bytes)
-        self._open[ctx] = (lock, reserved[0])
+        self._held[ctx] = lock
+        start, end = reserved = self.reserve(ctx, size_bytes)
+        lock.progress = start
+        if start // PAGE_BYTES != end // PAGE_BYTES:
+            # A record that fills a page asks for it to be written.
+            self.write_positions(ctx)
         return reserved
 
     def publish_progress(self, ctx: Context, position: int) -> None:
-        """Tell flushers how far an insert has got, before it waits for one of them."""
-        self._open[ctx] = (self._open[ctx][0], position)
+        """Tell flushers how far an insert has got, before it does something slow."""
+        lock = self._held[ctx]
+        lock.progress = lock.published = position
         self.finished(ctx)
+        ctx.wake_watchers(lock)
 
     def end_insert(self, ctx: Context) -> None:
         """Release the insertion lock."""
-        ctx.unlock(self._open.pop(ctx)[0])
-        self.finished(ctx)
+        lock = self._held.pop(ctx)
+        lock.progress = _NO_INSERT
+        ctx.unlock(lock)
 
     def finished(self, ctx: Context) -> None:
-        """Make `wait_for_inserts` wait for what this process has done so far outside a lock."""
-        if ctx.now > self._inserted_ns:
-            self._inserted_ns = ctx.now
-        if self._progressed.waiters:
-            ctx.notify(self._progressed)
+        """Make `wait_for_inserts` wait for what this process has done so far."""
+        if ctx.now > self._finished_ns:
+            self._finished_ns = ctx.now
 
     def wait_for_inserts(self, ctx: Context, target: int) -> Steps[int]:
         """Wait until all bytes before the target are in place. Returns how far they are, which
-        can be further.
+        can be further. The others have caught up by then.
         """
-        ctx.now += self._atomic_ns + self._scan_ns
-        reached = self.end
-        while self._open:
-            reached = min(position for _, position in self._open.values())
-            if reached >= target:
-                break
-            yield from ctx.wait(self._progressed)
-            reached = self.end
-        # A small insert publishes no progress, so even those after the target are waited for.
-        if self._inserted_ns > ctx.now:
-            yield from ctx.wait_until(self._inserted_ns)
+        ctx.atomic(self._end_line)
+        reached, core, moved = self.end, ctx.core, 0
+        for lock in self._locks:
+            if not lock.holders & core:
+                lock.holders |= core
+                moved += 1
+            if lock.holder is not None or lock.free_ns > ctx.now:
+                reached = min(reached, (yield from self._wait_for_insert(ctx, lock, target)))
+        if moved:
+            ctx.now += round(self.machine.log_lines.burst_ns(moved))
+        if self._finished_ns > ctx.now:
+            yield from ctx.wait_until(self._finished_ns)
+        if ctx.defer():
+            yield PAUSE
+        return reached
+
+    def _wait_for_insert(self, ctx: Context, lock: _InsertLock, target: int) -> Steps[int]:
+        while lock.progress < target:
+            yield from ctx.watch(lock)
+        reached = lock.progress
+        if lock.free_ns > ctx.now:
+            if lock.published >= target:
+                return min(reached, lock.published)
+            # Nothing shows where this insert lies, so even one after the target is waited for.
+            yield from ctx.watch(lock)
         return reached
 
     def checkpoint(self, ctx: Context) -> Steps[None]:
