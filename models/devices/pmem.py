@@ -48,6 +48,7 @@ class Pmem:
         self._clwb_line_ns = profile.clwb_line_ns * slowdown
         self._clwb_byte_ns = 1e9 * slowdown / profile.clwb_dimm_bytes_per_s
         self._ntstore_latency_ns = profile.ntstore_latency_ns + self._hop_ns
+        self._ntstore_issue_ns = profile.ntstore_issue_ns * slowdown
         self._ntstore_line_ns = profile.ntstore_line_ns * slowdown
         self._ntstore_byte_ns = 1e9 * slowdown / profile.ntstore_dimm_bytes_per_s
 
@@ -140,7 +141,7 @@ class Pmem:
         own_ns = (lines - 1) * self._ntstore_line_ns
         if own_ns < self._ntstore_latency_ns:
             own_ns = self._ntstore_latency_ns
-        own_ns += lines * self.profile.ntstore_issue_ns
+        own_ns += lines * self._ntstore_issue_ns
         flushed = self._flushed_ns
         if (offset | end) & 63 and offset >> 6 in flushed:
             # It waits out the window, but reads nothing.
@@ -171,7 +172,10 @@ class Pmem:
 
     def write(self, now_ns: int, offset: int, size_bytes: int) -> tuple[int, int]:
         """A write system call. DAX has no page cache: the kernel copies non-temporally."""
-        done_ns = self.ntstore(now_ns, offset, size_bytes) + round(self.profile.write_call_ns)
+        profile = self.profile
+        more_pages = max(0, size_bytes - 1) // 4096 if profile.page_size_bytes == 4096 else 0
+        call_ns = profile.write_call_ns + more_pages * profile.write_page_ns
+        done_ns = self.ntstore(now_ns, offset, size_bytes) + round(call_ns)
         return done_ns, done_ns
 
     def write_direct(

@@ -178,6 +178,12 @@ class PmemProfile(_Profile):
         maximum=_MAX_NS,
         origin=Origin("measured", f"{_FAST20}: a 64-byte overwrite, 2.484 us, less its store"),
     )
+    write_page_ns: float = param(
+        0.0,
+        "With 4 KiB pages, what each page after the first adds to a write system call.",
+        maximum=_MAX_NS,
+        origin=Origin("assumed", "DAX looks up extents, where a page cache looks up pages"),
+    )
     sync_call_ns: float = param(
         690.0,
         "An fdatasync on ext4-DAX.",

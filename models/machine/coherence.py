@@ -31,6 +31,8 @@ class LogLines:
         self._next_line_ns = host.atomic_ns / host.parallel_transfers
         self._end = self._run_start = start
         self._writer = self._tail_holders = self._zeroed_holders = 0
+        #: Whether the last store had to fetch a line, and waited for only part of that.
+        self._stalled = False
         #: Lines before this were zeroed with cached stores, so filling them misses no cache.
         self.zeroed_end = start
 
@@ -57,7 +59,7 @@ class LogLines:
             lines = (end + 63 >> 6) - (start + 63 >> 6)
             if lines:
                 time_ns = self._stall_ns + (lines - (not time_ns)) * self._next_line_ns
-        self._end = end
+        self._end, self._stalled = end, time_ns > 0
         return time_ns
 
     def evict(self, end: int) -> None:
@@ -66,9 +68,14 @@ class LogLines:
             self._tail_holders = 0
 
     def flush_ns(self, core: int, start: int) -> float:
-        """Lines of other cores are written back from where they are, all at once."""
-        own = self._writer == core and self._run_start <= start
-        return 0.0 if own else self._transfer_ns
+        """What flushing from there on costs in transfers.
+
+        Other cores' lines are written back from where they are, all at once. A line that this core
+        has just stored to must have arrived first.
+        """
+        if self._writer != core or self._run_start > start:
+            return self._transfer_ns
+        return self._transfer_ns - self._stall_ns if self._stalled else 0.0
 
     def share_page(self, core: int, end: int) -> int:
         """The core reads on to the end of a page. Returns how many of those bytes it lacked."""

@@ -75,14 +75,17 @@ class Context(Process):
         new_bytes = end - self._read_end
         if new_bytes <= 0:
             return
-        # Its own records are taken to lie evenly among the others'.
-        own_bytes = min(self.own_bytes, new_bytes)
-        unread_bytes = min(new_bytes, end - start + (start % PAGE_BYTES if whole_pages else 0))
-        foreign_bytes = unread_bytes * (1 - own_bytes / new_bytes)
+        if self.own_bytes >= new_bytes:
+            foreign_bytes, self.own_bytes = 0.0, self.own_bytes - new_bytes
+        else:
+            # Its own records are taken to lie evenly among the others'.
+            unread_bytes = min(new_bytes, end - start + (start % PAGE_BYTES if whole_pages else 0))
+            foreign_bytes, self.own_bytes = unread_bytes * (1 - self.own_bytes / new_bytes), 0
+        self._read_end = end
         if whole_pages:
             foreign_bytes += self._lines.share_page(self.core, end)
-        self.now += round(self._lines.burst_ns(foreign_bytes / 64))
-        self._read_end, self.own_bytes = end, self.own_bytes - own_bytes
+        if foreign_bytes:
+            self.now += int(self._lines.burst_ns(foreign_bytes / 64) + 0.5)
 
     def store(self, start: int, end: int) -> None:
         """Copy into PMEM with ordinary stores. They need a `flush` and a `fence`."""
@@ -99,12 +102,8 @@ class Context(Process):
 
     def flush(self, start: int, end: int) -> None:
         """Start to write back the cache lines of a range."""
-        machine, pmem = self._machine, self._pmem
-        if 0 <= start < end and not pmem.profile.eadr:
-            self.now += round(self._lines.flush_ns(self.core, start))
-            if pmem.evicts:
-                self._lines.evict(end)
-        done_ns = pmem.flush(self.now, start, end - start)
+        machine = self._machine
+        done_ns = self._write_back(start, end)
         if start < machine.flushed_end and done_ns < machine.flushed_ns:
             # Lines that another flush is still writing back are not written twice, but waited for.
             done_ns = machine.flushed_ns
@@ -134,9 +133,7 @@ class Context(Process):
     def persist(self, start: int, end: int) -> None:
         """Flush and fence this process's own record. Others must learn of it through a lock."""
         since_ns, ledger = self.now, self._ledger
-        if self._pmem.evicts:
-            self._lines.evict(end)
-        self.now = done_ns = self._pmem.flush(since_ns, start, end - start)
+        self.now = done_ns = self._write_back(start, end)
         ledger.flushed_lines += ((end - 1) >> 6) - (start >> 6) + 1
         ledger.syncs += 1
         ledger.add(start, end, done_ns)
@@ -227,6 +224,14 @@ class Context(Process):
         self.charge(_WRITE, since_ns)
         if self.scheduler.span:
             self.scheduler.span("device", "fill", since_ns, self.now)
+
+    def _write_back(self, start: int, end: int) -> int:
+        pmem = self._pmem
+        if 0 <= start < end and not pmem.profile.eadr:
+            self.now += int(self._lines.flush_ns(self.core, start) + 0.5)
+            if pmem.evicts:
+                self._lines.evict(end)
+        return pmem.flush(self.now, start, end - start)
 
     def _issue(self, name: str, start: int, end: int, done_ns: int, latency_ns: int) -> None:
         if end <= start:

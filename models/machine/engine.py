@@ -59,7 +59,7 @@ class Lock(SharedLine):
 
     __slots__ = (
         *("busy_ns", "free_ns", "holder", "name", "part"),
-        *("releaser", "since_ns", "waiters", "watchers"),
+        *("releaser", "retrier", "since_ns", "waiters", "watchers"),
     )
 
     def __init__(self, name: str, part: str = "write_lock") -> None:
@@ -71,10 +71,18 @@ class Lock(SharedLine):
         self.part = PARTS.index(part)
         self.holder: Process | None = None
         self.releaser: Process | None = None
+        #: The waiter that has been woken. No other is until it has run.
+        self.retrier: Process | None = None
         self.since_ns = self.free_ns = self.busy_ns = 0
         self.waiters: list[Process] = []
         #: Those who wait for a release but do not want the lock.
         self.watchers: list[Process] = []
+
+    def choose(self, waiter: "Process") -> None:
+        """Make this the waiter that tries next."""
+        self.retrier = waiter
+        if waiter.lock_sleeps > _MAX_OVERTAKEN:
+            self.holder = waiter
 
 
 class Signal:
@@ -109,14 +117,9 @@ class Scheduler:
         #: A heap of those that wait for their client, by when it replies. `run` and `free_core`
         #: take them from here, which saves an event for each statement.
         self.away: list[tuple[int, int, Process]] = []
+        #: The `away` of the host whose `run` drives the clock: this one, unless it is a standby.
+        self.returning = self.away
         self._random = Random(f"cores {seed}").random
-
-    def next_event_ns(self) -> float:
-        """When the next process acts."""
-        next_ns = self.env.peek()
-        if self.away and self.idle and self.away[0][0] < next_ns:
-            return self.away[0][0]
-        return next_ns
 
     def free_core(self, at_ns: int) -> None:
         """Give a core to the next process. Linux favours one that slept. Among the others it is
@@ -189,7 +192,7 @@ class Process:
         self._on_core_ns = self._work_ns = 0
         #: How often it has slept for the lock that it wants.
         self.lock_sleeps = 0
-        self._schedule = scheduler.env.schedule
+        self._schedule, self._peek = scheduler.env.schedule, scheduler.env.peek
         self._on_resume: list[Any] = [self._resume]
         self._on_waking: list[Any] = [self._awake]
 
@@ -227,8 +230,12 @@ class Process:
         """Arrange to resume after the others, if any acts first. If so the caller yields PAUSE."""
         scheduler, now = self.scheduler, self.now
         ahead_ns = now - scheduler.now
-        if not ahead_ns or (scheduler.next_event_ns() > now and ahead_ns < _MAX_AHEAD_NS):
+        if not ahead_ns:
             return False
+        if self._peek() > now and ahead_ns < _MAX_AHEAD_NS:
+            away = scheduler.returning
+            if not away or away[0][0] >= now or not scheduler.idle:
+                return False
         self._event.callbacks = self._on_resume
         self._schedule(self._event, NORMAL, ahead_ns)
         return True
@@ -266,7 +273,10 @@ class Process:
             return False
         lock.holder = self
         lock.since_ns = now
-        self.atomic(lock)
+        if lock.holders == self.core:
+            self.now = now + self._local_ns
+        else:
+            self.atomic(lock)
         return True
 
     def lock(self, lock: Lock) -> Steps[None]:
@@ -276,16 +286,19 @@ class Process:
         since_ns = self.now
         place, self.lock_sleeps = len(lock.waiters), 0
         while lock.holder is not None or lock.free_ns > self.now:
-            if lock.holder is None:
-                yield from self.watch(lock)
-            else:
-                self.atomic(lock)
+            self.lock_sleeps += 1
+            self.atomic(lock)
+            if lock.holder is not None or lock.retrier is not None:
                 lock.waiters.insert(place, self)
-                self.lock_sleeps += 1
                 self._leave_core()
                 yield PAUSE
-                if lock.holder is self:
-                    lock.holder = None
+            else:
+                # The release is known already, and this is the waiter that it wakes.
+                lock.choose(self)
+                yield from self._await_known_release(lock)
+            lock.retrier = None
+            if lock.holder is self:
+                lock.holder = None
             # One who was overtaken keeps the head of the queue.
             place = 0
         self.charge(lock.part, since_ns)
@@ -306,8 +319,14 @@ class Process:
             lock.watchers.append(self)
             self._leave_core()
             yield PAUSE
-        elif lock.free_ns > self.now:
-            yield from self.sleep_until(lock.free_ns, lock.releaser)
+        else:
+            yield from self._await_known_release(lock)
+
+    def _await_known_release(self, lock: Lock) -> Steps[None]:
+        if lock.releaser is not None and lock.free_ns > self.now:
+            # The releaser has to take back the line that this process just wrote.
+            lock.releaser.owed_ns += self._transfer_ns
+            yield from self.sleep_until(lock.free_ns + self._transfer_ns, lock.releaser)
         elif self.defer():
             yield PAUSE
 
@@ -327,10 +346,8 @@ class Process:
             self.scheduler.span(f"lock {lock.name}", self.name, lock.since_ns, now)
         if lock.watchers:
             self.wake_watchers(lock)
-        if lock.waiters:
-            waiter = lock.waiters.pop(0)
-            if waiter.lock_sleeps > _MAX_OVERTAKEN:
-                lock.holder = waiter
+        if lock.waiters and lock.retrier is None:
+            lock.choose(waiter := lock.waiters.pop(0))
             self._wake_other(waiter)
 
     def wake_watchers(self, lock: Lock) -> None:
@@ -363,9 +380,9 @@ class Process:
         return round(least_ns + self._idleness(at_ns) * (full_ns - least_ns))
 
     def _idleness(self, at_ns: int) -> float:
-        """How far this sleeper's core has gone idle by then, from 0 to 1."""
+        """How far this sleeper's core has gone idle by then, from 0 to 1. It polls at first."""
         slept_ns, idle_after_ns = max(0, at_ns - self.now), self.scheduler.host.idle_after_ns
-        return slept_ns / idle_after_ns if slept_ns < idle_after_ns else 1.0
+        return (slept_ns / idle_after_ns) ** 2 if slept_ns < idle_after_ns else 1.0
 
     def charge(self, part: int, since_ns: int) -> None:
         """Count the time since then in this part rather than in the current phase."""

@@ -30,10 +30,7 @@ class _OtherHost(Scheduler):
     def __init__(self, primary: Scheduler, seed: int) -> None:
         self._primary = primary
         super().__init__(primary.host, seed)
-        self.env = primary.env
-
-    def next_event_ns(self) -> float:
-        return self._primary.next_event_ns()
+        self.env, self.returning = primary.env, primary.away
 
     @property
     def now(self) -> int:

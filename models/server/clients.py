@@ -10,6 +10,8 @@ from models.server.meter import Meter
 from models.server.transactions import Script, Transaction
 
 _CPU, _INSERT, _FLUSH, _OTHER = map(PARTS.index, ("cpu", "insert", "flush", "other"))
+#: How far ahead of the others a commit may end. What follows it shares only its rows with them.
+_UNSHARED_NS = 2000
 
 
 class Clients:
@@ -21,7 +23,7 @@ class Clients:
         self._scheduler, self._ledger = log.machine.scheduler, log.machine.ledger
         host = log.config.host
         self._round_trip_ns = round(host.round_trip_ns)
-        self._record_ns = host.record_ns
+        self._record_ns, self._commit_ns = host.record_ns, round(host.commit_ns)
         self._checksum_byte_ns = 1e9 / host.checksum_bytes_per_s
         self._rows: dict[int, Lock] = {}
 
@@ -44,13 +46,14 @@ class Clients:
             position = yield from self._execute(ctx, script, cpu_ns, rows, held)
 
             ctx.phase, since_ns = _FLUSH, ctx.now
+            ctx.now += self._commit_ns
             if ctx.defer():
                 yield PAUSE
             yield from design.commit(ctx, position)
             parts[_FLUSH] += ctx.now - since_ns
             if scheduler.span:
                 scheduler.span(ctx.name, "commit", since_ns, ctx.now)
-            if ctx.defer():
+            if ctx.now > scheduler.now + _UNSHARED_NS and ctx.defer():
                 yield PAUSE
             if self._ledger.durable(ctx.now) < position and design.durable:
                 raise self._not_durable(ctx, position)
@@ -76,12 +79,12 @@ class Clients:
         ctx.phase = _INSERT
         first, last = steps[0], steps[-1]
         for step in steps:
-            statements, cpu_share, row, sizes = step
+            statements, cpu_share, row, first_bytes, later_sizes = step
             work_ns = int(cpu_ns * cpu_share + 0.5) + cold_ns * statements
             parts[_CPU] += work_ns
             logs = logs_changes or step is last
             # The first record is assembled in the same stretch, so the event falls on its insert.
-            ahead_ns = int(record_ns + sizes[0] * byte_ns) if logs else 0
+            ahead_ns = int(record_ns + first_bytes * byte_ns) if logs else 0
             if ctx.yield_core(statements * self._round_trip_ns, work_ns + ahead_ns):
                 yield PAUSE
             since_ns = ctx.now - ahead_ns
@@ -99,8 +102,8 @@ class Clients:
                 # Taking a free row is part of the statement's CPU time.
                 ctx.now = lock.since_ns
             if logs:
-                position = yield from insert(ctx, sizes[0])
-                for size_bytes in sizes[1:]:
+                position = yield from insert(ctx, first_bytes)
+                for size_bytes in later_sizes:
                     ctx.now += int(record_ns + size_bytes * byte_ns)
                     if ctx.defer():
                         yield PAUSE

@@ -33,7 +33,8 @@ class Step(NamedTuple):
     cpu_share: float
     #: Which of the transaction's rows is locked before the records, or -1.
     row: int
-    record_bytes: tuple[int, ...]
+    first_record_bytes: int
+    later_record_bytes: tuple[int, ...] = ()
 
 
 class Script(NamedTuple):
@@ -177,16 +178,16 @@ def _tpcb(images: int) -> Script:
     """Record lengths are those of PostgreSQL 15. Statements share the CPU time evenly."""
     steps = (
         # BEGIN; UPDATE pgbench_accounts, which prunes the page first.
-        Step(2, 2 / 7, -1, (58 + images * PAGE_BYTES, 74)),
+        Step(2, 2 / 7, -1, 58 + images * PAGE_BYTES, (74,)),
         # SELECT; UPDATE pgbench_tellers.
-        Step(2, 2 / 7, 0, (72,)),
+        Step(2, 2 / 7, 0, 72),
         # UPDATE pgbench_branches.
-        Step(1, 1 / 7, 1, (72,)),
+        Step(1, 1 / 7, 1, 72),
         # INSERT INTO pgbench_history.
-        Step(1, 1 / 7, -1, (79,)),
-        Step(1, 1 / 7, -1, (COMMIT_BYTES,)),
+        Step(1, 1 / 7, -1, 79),
+        Step(1, 1 / 7, -1, COMMIT_BYTES),
     )
-    sizes = [size for step in steps for size in step.record_bytes]
+    sizes = [size for step in steps for size in (step.first_record_bytes, *step.later_record_bytes)]
     return Script(steps, len(sizes), sum(sizes), COMMIT_BYTES)
 
 
@@ -198,7 +199,7 @@ def _spread(workload: Workload, sizes: tuple[int, ...]) -> Script:
     for n, size_bytes in enumerate(sizes):
         own = begun[n + 1] - begun[n]
         share = own / statements if statements >= steps else 1 / steps
-        script.append(Step(own, share, 0 if n == 0 and workload.hot_rows else -1, (size_bytes,)))
+        script.append(Step(own, share, 0 if n == 0 and workload.hot_rows else -1, size_bytes))
     return Script(tuple(script), steps, sum(sizes), sizes[-1])
 
 
@@ -206,10 +207,14 @@ def _cpu_times(workload: Workload, random: np.random.Generator) -> Iterator[floa
     mean_ns, variation = workload.cpu_per_txn_ns, workload.cpu_variation
     if variation < 1e-6:
         yield from repeat(mean_ns)
+    # Each group of draws has exactly the right mean, which narrows the intervals of short runs. An
+    # open loop's queue depends on long runs of slow transactions, so its groups are large.
+    group = _BLOCK if workload.rate_per_s else 32
+    # Scaling a group takes away a little variance, which this shape puts back.
+    shape = max((group - 1) / variation**2 - 1, 1) / group
     while True:
-        draws = random.gamma(variation**-2, size=_BLOCK)
-        # Each block has exactly the right mean, which narrows the intervals of short runs.
-        yield from (draws * (mean_ns / draws.mean())).tolist()
+        draws = random.gamma(shape, size=(_BLOCK // group, group))
+        yield from (draws * (mean_ns / draws.mean(axis=1, keepdims=True))).ravel().tolist()
 
 
 def _rows(workload: Workload, random: np.random.Generator) -> Iterator[list[int]]:

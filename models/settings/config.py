@@ -52,7 +52,7 @@ class Host:
         origin=_assumed("ZFS's log on Optane pays 1.1 to 2.3 us; a virtual machine 4.5", 1e3, 5e3),
     )
     idle_after_ns: float = param(
-        3_000.0,
+        6_000.0,
         "How long a core takes to go idle. A shorter sleep pays a share of `wake` and `wake_call`.",
         maximum=SECOND_NS,
         origin=_assumed("about as fitted to PostgreSQL in `patched-postgres`", 1_000, 20_000),
@@ -77,10 +77,10 @@ class Host:
         origin=_assumed("a locked instruction takes about 20 cycles", 3, 15),
     )
     store_stall: float = param(
-        0.5,
+        0.25,
         "The share of a transfer that an ordinary store waits for; the rest overlaps other work.",
         maximum=1,
-        origin=_assumed("about as fitted to PostgreSQL in `patched-postgres`", 0.2, 1),
+        origin=_assumed("about as fitted to PostgreSQL in `patched-postgres`", 0.1, 1),
     )
     parallel_transfers: float = param(
         10.0,
@@ -92,6 +92,12 @@ class Host:
     record_ns: float = param(
         150.0,
         "CPU time to assemble one record, apart from its checksum and its copy.",
+        maximum=SECOND_NS,
+        origin=_assumed("a few hundred instructions", 50, 400),
+    )
+    commit_ns: float = param(
+        150.0,
+        "CPU time of a commit's own code, apart from its atomics, flushes and system calls.",
         maximum=SECOND_NS,
         origin=_assumed("a few hundred instructions", 50, 400),
     )
@@ -247,12 +253,6 @@ class Run:
         "25,000 records' worth, and at least 20 for each client (down to 4 if they are long).",
         maximum=1e9,
     )
-    precision: float = param(
-        0.005,
-        "Unless `transactions` is set, a point stops once the 95% interval of its throughput is "
-        "within this share. 0: always the full length.",
-        maximum=1,
-    )
     warmup: int = param(
         0,
         "Transactions before the measured ones. 0: 8 for each client (down to 2 if they are long), "
@@ -263,6 +263,12 @@ class Run:
         False,
         "Start at a checkpoint, in its wave of page images, and pay each rare event when it "
         "happens. Otherwise the result is the average over a whole checkpoint cycle.",
+    )
+    precision: float = param(
+        0.005,
+        "Unless `transactions` is set, a point stops once the 95% interval of its throughput is "
+        "within this share. 0: always the full length.",
+        maximum=1,
     )
 
 

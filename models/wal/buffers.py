@@ -72,6 +72,12 @@ class DramBuffer:
         yield from ()
 
 
+def _resume(signal: Signal, now_ns: int) -> None:
+    """A wake-up that costs nothing. The zeroing's batches stand for one long stretch of work."""
+    while signal.waiters:
+        signal.waiters.pop(0).wake(now_ns, free=True)
+
+
 class NvBuffer:
     """The non-volatile ring. Checkpoints free it, and one process zeroes it before it is used
     again. What does not fit spills to files.
@@ -135,9 +141,7 @@ class NvBuffer:
     def _free(self, ctx: Context, position: float) -> None:
         if position > self._freed:
             self._freed = position + -position % PAGE_BYTES
-            # A checkpoint wakes the zeroing once, so the batches that stand for it cost no waker.
-            if self._more_freed.waiters:
-                self._more_freed.waiters.pop().wake(ctx.now, free=True)
+            _resume(self._more_freed, ctx.now)
 
     def _zero(self, ctx: Context) -> Steps[None]:
         byte_ns = inf
@@ -155,7 +159,7 @@ class NvBuffer:
             yield from ctx.fill(size_bytes, mapped=True, step_bytes=step_bytes)
             byte_ns = max(1, ctx.now - since_ns) / size_bytes
             self._zeroed += size_bytes
-            ctx.notify(self._more_zeroed)
+            _resume(self._more_zeroed, ctx.now)
             # Offer the core: nothing is pre-empted, and zeroing a whole cycle takes seconds.
             if not self._averaged and ctx.yield_core(0, 0):
                 yield PAUSE

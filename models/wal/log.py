@@ -61,6 +61,8 @@ class Log:
         self._locks = [_InsertLock(number) for number in range(config.wal.insert_locks)]
         for lock, following in pairwise([*self._locks, self._locks[0]]):
             lock.next = following
+        #: By how many of the locks' lines have moved.
+        self._scan_ns = [round(machine.log_lines.burst_ns(n)) for n in range(len(self._locks) + 1)]
         self._favourites: dict[Context, _InsertLock] = {}
         self._held: dict[Context, _InsertLock] = {}
         #: When the work that `finished` was told of ends, by its process's clock.
@@ -138,14 +140,15 @@ class Log:
         """
         ctx.atomic(self._end_line)
         reached, core, moved = self.end, ctx.core, 0
+        if ctx.defer():
+            yield PAUSE
         for lock in self._locks:
             if not lock.holders & core:
                 lock.holders |= core
                 moved += 1
             if lock.holder is not None or lock.free_ns > ctx.now:
                 reached = min(reached, (yield from self._wait_for_insert(ctx, lock, target)))
-        if moved:
-            ctx.now += round(self.machine.log_lines.burst_ns(moved))
+        ctx.now += self._scan_ns[moved]
         if self._finished_ns > ctx.now:
             yield from ctx.wait_until(self._finished_ns)
         if ctx.defer():

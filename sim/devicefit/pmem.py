@@ -46,7 +46,7 @@ def expected_ns_per_op(profile: PmemProfile, op: str, size_bytes: int, threads: 
 def fit_pmem(start: PmemProfile, figures: Sequence[Figure]) -> PmemProfile:
     """`start` with a new value for each parameter that it marks as fitted."""
     if start.name == "optane-100":
-        figures = [*figures, *_fast20_ntstore(figures)]
+        figures = [*figures, *_fast20_ntstore()]
 
     def errors(profile: PmemProfile) -> list[float]:
         ratios = [
@@ -72,15 +72,12 @@ def _peak_bytes_per_s(profile: PmemProfile, op: str, threads: int) -> float:
     return profile.dimms * one / slowdown
 
 
-def _fast20_ntstore(figures: Sequence[Figure]) -> list[Figure]:
-    """One thread's clwb times, scaled to stand for the ntstore runs that were not made."""
+def _fast20_ntstore() -> list[Figure]:
+    """One thread's latencies. That machine has no fenced non-temporal runs with more."""
     fast20 = tables()["fast20"]
-    columns = zip(fast20["size_bytes"], fast20["ntstore_ns"], fast20["clwb_ns"], strict=True)
-    ratios = {size_bytes: ntstore_ns / clwb_ns for size_bytes, ntstore_ns, clwb_ns in columns}
     return [
-        replace(figure, op="ntstore", measured_ns=figure.measured_ns * ratios[figure.size_bytes])
-        for figure in figures
-        if figure.threads == 1 and figure.size_bytes in ratios
+        Figure("optane-100", "ntstore", size_bytes, 1, 6, time_ns, fitted=True)
+        for size_bytes, time_ns in zip(fast20["size_bytes"], fast20["ntstore_ns"], strict=True)
     ]
 
 

@@ -57,17 +57,23 @@ def test_rewriting_a_whole_page_writes_it_again():
     assert device.media_bytes == 2 * 8192
 
 
-def test_only_a_store_into_a_flushed_line_pays_for_fetching_it():
-    def second_store_ns(first_size, *, flushed):
-        device = Pmem(OPTANE)
-        device.store(0, 0, first_size)
-        if flushed:
-            device.flush(1000, 0, first_size)
-        return device.store(5000, first_size, 16) - 5000
+@pytest.mark.parametrize(
+    ("changes", "waits_ns"),
+    [
+        ({}, [660, 560, 305]),
+        ({"flush_evicts": False}, [130, 30, 0]),
+        ({"rewrite_ns": 0}, [0, 0, 0]),
+        ({"eadr": True}, [0, 0, 0]),
+    ],
+)
+def test_a_store_into_a_flushed_line_waits_out_a_window_and_then_only_a_read(changes, waits_ns):
+    def second_store_ns(first_size, gap_ns):
+        device = Pmem(replace(OPTANE, **changes))
+        now_ns = persist(device, 0, 0, first_size) + gap_ns
+        return device.store(now_ns, first_size, 16) - now_ns
 
-    plain_ns = second_store_ns(96, flushed=False)
-    assert second_store_ns(128, flushed=True) == plain_ns
-    assert second_store_ns(96, flushed=True) == plain_ns + OPTANE.rewrite_ns
+    gaps_ns = (0, 100, 5000)
+    assert [second_store_ns(96, gap) - second_store_ns(128, gap) for gap in gaps_ns] == waits_ns
 
 
 def test_a_long_log_keeps_paying_for_flushed_lines_in_bounded_memory():
@@ -76,7 +82,7 @@ def test_a_long_log_keeps_paying_for_flushed_lines_in_bounded_memory():
         now_ns, offset = index * 1000, 8 + index * 128
         cost_ns = device.store(now_ns, offset, 128) - now_ns
         device.flush(now_ns + cost_ns, offset, 128)
-        assert (cost_ns > OPTANE.rewrite_ns) == (index > 0)
+        assert (cost_ns > OPTANE.load_random_ns) == (index > 0)
     assert max(len(held) for held in vars(device).values() if hasattr(held, "__len__")) < 400
 
 
@@ -132,8 +138,12 @@ def test_a_small_synced_write_on_dax_takes_what_fast_2020_measured():
 
 
 def test_a_mapping_has_small_or_huge_pages_and_no_others():
-    assert Pmem(replace(OPTANE, page_size_bytes=4096)).fault_ns == OPTANE.fault_4k_ns
-    assert Pmem(OPTANE).fault_ns == OPTANE.fault_2m_ns
+    def mapping_ns(**changes):
+        return Pmem(replace(OPTANE, map_ns=0, unmap_ns=0, **changes)).mapping_ns(16 << 20)
+
+    small_ns, huge_ns = mapping_ns(page_size_bytes=4096), mapping_ns()
+    assert (small_ns, huge_ns) == (4096 * (2500 + 470), 8 * (8000 + 470))
+    assert mapping_ns(small_page_share=0.25) == 0.25 * small_ns + 0.75 * huge_ns
     with pytest.raises(ConfigError, match="4KiB or 2MiB"):
         PmemProfile(page_size_bytes=8192)
 

@@ -32,7 +32,7 @@ class Witness:
             monkeypatch.setattr(owner, name, spy)
 
         after(Log, "reserve", lambda _, log, ctx, size: copies.update({ctx: []}))
-        for name in ("copy", "store"):
+        for name in ("copy", "stage", "store"):
             after(context.Context, name, lambda _, ctx, *args: copies[ctx].append(ctx.now))
         start_device = context.start_device
 

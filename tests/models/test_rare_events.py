@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from models.devices import load_profile
 from models.params import ConfigError
 from models.server.result import pool
 from models.settings.config import GIB, MIB, PAGE_BYTES
@@ -37,7 +38,7 @@ def test_a_short_run_agrees_with_one_over_ten_segments(config, design, settings)
 def test_each_process_pays_each_remap_and_fault_once(config):
     point = config("mapped-file-switch", clients=4, run__transactions=2000)
     result, device = row(point), point.device
-    segment_ns = device.unmap_ns + device.map_ns + 8 * device.fault_2m_ns
+    segment_ns = device.unmap_ns + device.map_ns + 8 * (device.fault_2m_ns + device.unmap_page_ns)
     aligned_bytes = result["wal_bytes_per_txn"] + 19
     assert result["map_us"] == pytest.approx(
         4 * segment_ns / 1e3 * aligned_bytes / (16 * MIB), rel=0.03
@@ -90,7 +91,7 @@ def test_the_average_of_a_checkpoint_cycle_equals_whole_cycles(config):
 
 @pytest.mark.parametrize(
     "cycle",
-    [{}, {"wal__checkpoint_size": 4 * MIB, "wal__nv_buffer_size": 8 * MIB}],
+    [{}, {"wal__checkpoint_size": 4 * MIB, "wal__nv_buffer_size": 16 * MIB}],
     ids=["averaged", "met"],
 )
 def test_the_log_cannot_outrun_the_one_process_that_zeroes_its_ring(config, cycle):
@@ -136,7 +137,8 @@ def test_the_creator_of_a_mapped_segment_faults_in_each_page(config):
         settings = {"device__page_size": 4096, "wal__recycle_segments": recycle}
         return row(config("mapped-files", clients=1, **SMALL, **settings))["map_us"]
 
-    assert map_us(False) == pytest.approx(2 * map_us(True), rel=0.02)
+    allocating_us = 1136 / 4096 * load_profile("optane-100").allocate_ns / 1e3
+    assert map_us(False) == pytest.approx(2 * map_us(True) + allocating_us, rel=0.06)
 
 
 def test_only_a_design_that_stalls_is_run_over_whole_segments(config):

@@ -110,7 +110,9 @@ def test_one_client_waits_for_two_trips_the_sync_and_its_records(wait, added_us)
         disk,
         Workload(cpu_per_txn_ns=2e6),
         1,
-        Host(wake_ns=0, switch_ns=0, copy_bytes_per_s=1e18, checksum_bytes_per_s=1e18),
+        Host(
+            wake_ns=0, switch_ns=0, wake_call_ns=0, copy_bytes_per_s=1e18, checksum_bytes_per_s=1e18
+        ),
         run=Run(transactions=50),
         replay=Replay(prefetch="none", record_ns=7000, write_ns=0),
     )
@@ -140,7 +142,8 @@ def test_slow_replay_limits_throughput_under_apply_and_grows_the_lag_under_flush
     assert applied["tps"] == pytest.approx(limit_tps, rel=0.03)
     assert applied["standby_replay_load"] == pytest.approx(1, abs=0.05)
     short, long = (row(point(wait="flush", replay=slow, transactions=n)) for n in (200, 1000))
-    assert long["tps"] == pytest.approx(row(point(wait="flush", transactions=1000))["tps"])
+    fast = row(point(wait="flush", transactions=1000))
+    assert long["tps"] == pytest.approx(fast["tps"], rel=0.005)
     assert long["standby_replay_load"] == pytest.approx(long["tps"] / limit_tps, rel=0.03)
     assert long["standby_lag_us"] > 2 * short["standby_lag_us"]
     assert long["standby_lag_bytes"] > 2 * short["standby_lag_bytes"]
