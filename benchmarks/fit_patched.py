@@ -1,4 +1,4 @@
-"""Refits the values that the config `patched-postgres` marks as fitted: about 3 minutes of CPU.
+"""Refits the values that the config `patched-postgres` marks as fitted: about 2 minutes of CPU.
 
 It takes Gauss-Newton steps from the stored values, on the logarithm of tps, and sees only the runs
 that `sim validate patched` calls fitted. Copy what it prints into the config.
@@ -11,10 +11,11 @@ import numpy as np
 from models.simulate import simulate
 from sim.validation.patched import patched_runs
 
-FITTED = (
+HOST = (
     *("record_ns", "commit_ns", "checksum_bytes_per_s"),
     *("store_stall", "parallel_transfers", "idle_after_ns"),
 )
+FITTED = (*HOST, "write_moved_ns")
 #: The step of the finite differences, in logarithms: wide, to stand clear of simulation noise.
 STEP = 0.3
 #: Keeps a value that the runs hardly determine near where it is.
@@ -25,13 +26,21 @@ WEIGHTS = np.array([2 / run.config.clients for run in RUNS])
 
 
 def misses(logs):
-    values = dict(zip(FITTED, np.exp(logs).tolist(), strict=True))
-    configs = [replace(run.config, host=replace(run.config.host, **values)) for run in RUNS]
+    *host, moved_ns = np.exp(logs).tolist()
+    configs = [
+        replace(
+            run.config,
+            host=replace(run.config.host, **dict(zip(HOST, host, strict=True))),
+            device=replace(run.config.device, write_moved_ns=moved_ns),
+        )
+        for run in RUNS
+    ]
     return np.log([simulate(c, 0).tps / run.tps for c, run in zip(configs, RUNS, strict=True)])
 
 
 def main():
-    logs = np.log([getattr(RUNS[0].config.host, name) for name in FITTED])
+    start = RUNS[0].config
+    logs = np.log([*(getattr(start.host, name) for name in HOST), start.device.write_moved_ns])
     now, axes = misses(logs), np.eye(len(FITTED))
     slopes = np.column_stack([(misses(logs + STEP * axis) - now) / STEP for axis in axes])
     for _ in range(2):

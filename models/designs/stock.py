@@ -3,6 +3,7 @@
 from models.designs.base import Design
 from models.machine.context import Context
 from models.machine.engine import Steps
+from models.settings.config import PAGE_BYTES
 from models.wal.buffers import DramBuffer
 from models.wal.group_commit import GroupCommit
 from models.wal.log import Log
@@ -44,7 +45,7 @@ class Stock(Design):
             stop = min(end, start - start % segment_bytes + segment_bytes)
             if stop > self.segments.limit:
                 yield from self.segments.create(ctx, stop)
-            self.segments.touch(ctx, start, stop)
+            self.segments.touch(ctx, start - start % PAGE_BYTES, stop + -stop % PAGE_BYTES)
             self.write_pages(ctx, start, stop)
             self.buffer.written = stop
             if stop % segment_bytes == 0:

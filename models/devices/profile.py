@@ -184,6 +184,12 @@ class PmemProfile(_Profile):
         maximum=_MAX_NS,
         origin=Origin("assumed", "DAX looks up extents, where a page cache looks up pages"),
     )
+    write_moved_ns: float = param(
+        0.0,
+        "What a write system call takes longer if another core made the one before it.",
+        maximum=_MAX_NS,
+        origin=Origin("assumed", "DAX has no page cache whose lines would move"),
+    )
     sync_call_ns: float = param(
         690.0,
         "An fdatasync on ext4-DAX.",

@@ -28,6 +28,8 @@ class Machine:
         self.scratch = _ELSEWHERE
         #: The end of the latest flush, and when it is done.
         self.flushed_end = self.flushed_ns = 0
+        #: The core that made the latest write call.
+        self.file_writer = 0
 
 
 class Context(Process):
@@ -48,10 +50,11 @@ class Context(Process):
         self.drained_ns = 0
         if isinstance(device, Pmem):
             self._pmem = device
+            self._write_moved_ns = round(device.profile.write_moved_ns)
             self._clwb_ns = round(device.profile.clwb_latency_ns)
             self._ntstore_ns = round(device.profile.ntstore_latency_ns)
         else:
-            self._pmem = _NOT_MAPPED
+            self._pmem, self._write_moved_ns = _NOT_MAPPED, 0
 
     def copy(self, size_bytes: int) -> None:
         """Copy or zero DRAM."""
@@ -164,6 +167,9 @@ class Context(Process):
         first = start - start % PAGE_BYTES
         size_bytes = end + -end % PAGE_BYTES - first
         end = min(end, self._ledger.log_end)
+        if self._machine.file_writer != self.core:
+            self._machine.file_writer = self.core
+            at_ns += self._write_moved_ns
         if direct:
             times = self._device.write_direct(at_ns, first, size_bytes, durable=True)
             self._ledger.add(start, end, times[1])

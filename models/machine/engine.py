@@ -380,9 +380,11 @@ class Process:
         return round(least_ns + self._idleness(at_ns) * (full_ns - least_ns))
 
     def _idleness(self, at_ns: int) -> float:
-        """How far this sleeper's core has gone idle by then, from 0 to 1. It polls at first."""
+        """How far this sleeper's core has gone idle by then, from 0 to 1. It polls at first, so
+        short sleeps stay cheap. The cube is chosen to match PostgreSQL, and has no other ground.
+        """
         slept_ns, idle_after_ns = max(0, at_ns - self.now), self.scheduler.host.idle_after_ns
-        return (slept_ns / idle_after_ns) ** 2 if slept_ns < idle_after_ns else 1.0
+        return (slept_ns / idle_after_ns) ** 3 if slept_ns < idle_after_ns else 1.0
 
     def charge(self, part: int, since_ns: int) -> None:
         """Count the time since then in this part rather than in the current phase."""

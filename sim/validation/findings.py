@@ -12,7 +12,7 @@ from models.simulate import simulate
 from sim.common.workers import Workers
 from sim.running.study import ci95
 
-Status = Literal["fitted", "predicted", "not reproduced"]
+Status = Literal["fitted", "by construction", "predicted", "not reproduced"]
 _REPLICATIONS = 4
 
 
@@ -21,7 +21,8 @@ class Finding:
     """One measured figure or published claim, beside what the simulator gives."""
 
     item: str
-    #: `fitted`: a parameter was set from it, so it is no evidence.
+    #: `fitted`: a parameter was set from it, so it is no evidence. Nor is `by construction`:
+    #: it follows from how the model is written, whatever the costs.
     status: Status
     what: str
     measured: str
@@ -35,6 +36,10 @@ class Finding:
 
 def holds(condition: bool) -> Status:
     return "predicted" if condition else "not reproduced"
+
+
+def built_in(condition: bool) -> Status:
+    return "by construction" if condition else "not reproduced"
 
 
 class Point:

@@ -15,7 +15,7 @@ from models.settings.config import Config, Run
 from models.settings.workloads import WORKLOADS
 from sim.common.units import format_time
 from sim.common.workers import Workers
-from sim.validation.findings import Finding, Point, crossing, holds, measure
+from sim.validation.findings import Finding, Point, built_in, crossing, holds, measure
 
 _CLIENTS = (18, 36)
 _SSD = "stock on the SSD"
@@ -95,7 +95,7 @@ def _time_split(points: _Points) -> Iterator[Finding]:
     row = points["flush-per-commit", _CLIENTS[-1]].row
     yield Finding(
         "B4",
-        holds(row["write_us"] == row["write_lock_us"] == 0),
+        built_in(row["write_us"] == row["write_lock_us"] == 0),
         "its time in writes; on the write lock",
         "none; none",
         f"{row['write_us']:g}us; {row['write_lock_us']:g}us",
@@ -104,19 +104,16 @@ def _time_split(points: _Points) -> Iterator[Finding]:
 
 
 def _needed(field_name: str, value_ns: float) -> str:
-    """Where a device's assumed cost would have to lie, and whether that is plausible."""
+    """Where a device's cost would have to lie, beside what the profile knows of it."""
     profile = load_profile("optane-100")
     origin = profile.origin(field_name)
     assert origin
-    assert origin.plausible
-    low, high = origin.plausible
     value = "no value tried" if math.isinf(value_ns) else f"about {format_time(value_ns, 2)}"
-    where = "inside" if low <= value_ns <= high else "outside"
-    return (
-        f"device.{key_of(field_name)} of {value}, {where}"
-        f" its plausible range of {format_time(low, 2)} to {format_time(high, 2)} "
-        f"(assumed: {format_time(getattr(profile, field_name), 3)})"
-    )
+    known = f"{origin.kind}: {format_time(getattr(profile, field_name), 3)}"
+    if origin.plausible:
+        low, high = (format_time(end, 2) for end in origin.plausible)
+        known += f", with a plausible range of {low} to {high}"
+    return f"device.{key_of(field_name)} of {value} ({known})"
 
 
 def _flush_per_insert(workers: Workers, points: _Points) -> Finding:
@@ -133,8 +130,8 @@ def _flush_per_insert(workers: Workers, points: _Points) -> Finding:
         "slower",
         _percent(_gains(points, "flush-per-insert", "stock")),
         note=f"At {clients} clients the order flips at a "
-        f"{_needed('rewrite_ns', crossing(loses, 100, 10_000))}. That is the cost of storing into "
-        "a line that was just flushed, which nobody has measured for partial lines.",
+        f"{_needed('rewrite_ns', crossing(loses, 300, 30_000, steps=5))}. That was measured on one core. "
+        "Nobody has measured a just-flushed line that moves to another.",
     )
 
 

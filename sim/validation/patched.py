@@ -12,11 +12,11 @@ from sim.common.units import format_size, parse_size_bytes
 from sim.common.workers import Workers
 from sim.config.plan import Plan
 from sim.config.points import make_points
-from sim.running.study import load_plan
+from sim.studies.sweep.run import load_plan
 from sim.validation.findings import Finding, holds, measure
 
-#: The fit sees the runs with these record counts. The others are held out.
-_FITTED_RECORDS = (2, 4, 100)
+#: The fit sees no run with this many records, and none with pages of this size.
+_HELD_OUT_RECORDS, _HELD_OUT_PAGE_BYTES = 20, 4096
 _RECORDS_PER_RUN = 6000
 #: Two designs really differ if one is this much faster.
 _REAL_GAP = 0.1
@@ -62,7 +62,8 @@ def _run(base: Config, row: dict[str, str]) -> PatchedRun:
         f"{records} x {size_bytes}B, {config.clients} clients, "
         f"{format_size(page_bytes)} pages, {row['line_transfer_ns']}ns a line"
     )
-    return PatchedRun(config, float(row["tps"]), records in _FITTED_RECORDS, setup)
+    fitted = records != _HELD_OUT_RECORDS and page_bytes != _HELD_OUT_PAGE_BYTES
+    return PatchedRun(config, float(row["tps"]), fitted, setup)
 
 
 def patched(workers: Workers) -> Iterator[Finding]:

@@ -22,7 +22,7 @@ from models.settings.replay import Replay, Standby
 from models.settings.workloads import WORKLOADS
 from sim.common.workers import Workers
 from sim.devicefit.block import Measurement, fit_block
-from sim.validation.findings import Finding, Status, crossing, holds, measure
+from sim.validation.findings import Finding, Status, built_in, crossing, holds, measure
 
 Row = dict[str, float]
 
@@ -207,7 +207,7 @@ def _random_reads(workers: Workers, costs: Replay) -> Iterator[Finding]:
     gain = speedup(_disk("hdd"), advice)
     note = "It follows from the assumed device.read_queue_depth of 1."
     what = "advice over none, on hdd"
-    yield Finding("D1", holds(gain < 1 + _NOTHING), what, "no gain", f"{gain:.2f}x", note=note)
+    yield Finding("D1", built_in(gain < 1 + _NOTHING), what, "no gain", f"{gain:.2f}x", note=note)
 
     gain, note = speedup(ssd, advice), ""
     if gain > 2 * (1 + _TOLERANCE):

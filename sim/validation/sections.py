@@ -17,12 +17,16 @@ from sim.validation.findings import Finding
 from sim.validation.mapped_files import mapped_files
 from sim.validation.measured import devices, postgres
 from sim.validation.nv_buffer import nv_buffer
+from sim.validation.optane import optane
+from sim.validation.patched import patched
 from sim.validation.replay import prefetch_in_replay
 
 #: A section's title is its function's docstring.
 SECTIONS: dict[str, Callable[[Workers], Iterable[Finding]]] = {
     "devices": devices,
     "postgres": postgres,
+    "patched": patched,
+    "optane": optane,
     "A": mapped_files,
     "B": nv_buffer,
     "C": async_io,
@@ -79,6 +83,7 @@ def section_text(name: str, findings: list[Finding], *, details: bool) -> str:
 def tally(found: dict[str, list[Finding]]) -> str:
     counts = Counter(one.status for each in found.values() for one in each if not one.detail)
     return (
-        f"{counts['predicted']} predicted, {counts['not reproduced']} not reproduced, and "
-        f"{counts['fitted']} fitted. A fitted figure set a parameter, so it is no evidence."
+        f"{counts['predicted']} predicted, {counts['not reproduced']} not reproduced, "
+        f"{counts['fitted']} fitted and {counts['by construction']} by construction. The last two "
+        "kinds are no evidence: a fitted figure set a parameter, and the others could not fail."
     )

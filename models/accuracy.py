@@ -1,0 +1,53 @@
+"""How far to trust a result, as plain data for verdicts and reports.
+
+`sim validate` is the evidence, and its tests hold this file to what that finds.
+"""
+
+from collections.abc import Mapping
+
+#: The mean error in tps against real PostgreSQL, where logging is much of the work.
+KNOWN_ERROR = 0.05
+#: The error of a lead between two designs, as a share of the time that they spend logging.
+_LEAD_ERROR = 0.15
+
+#: By the item of `sim validate` that is not reproduced.
+MISSES = {
+    "A2": "On a real NVDIMM, stock ran 1 KB inserts at half the rate of mapped-files, which the "
+    "model does not reproduce: stock on PMEM may be much slower than simulated.",
+    "B5": "On real Optane, NTT found flush-per-insert slower than stock for TPC-B, which the model "
+    "does not reproduce: treat flush-per-insert as too fast.",
+    "B6": "On real Optane, NTT found mapped-file-switch slower than flush-per-commit, which the "
+    "model reproduces only with small pages: try device.page_size=4KiB.",
+    "C1": "Freund saw AIO gain about 4 times on cloud storage, far more than its WAL writes can "
+    "give in the model: his prototype also changed the I/O of data files.",
+    "C2": "Freund saw buffered AIO speed up COPY, which the model does not reproduce.",
+}
+
+
+def lead_error(log_share: float) -> float:
+    """The lead that one design needs over another to be ahead on real hardware too.
+
+    `log_share` is the share of a transaction's time that logging takes, in the design where it is
+    larger. The rest is the same work in both, so it adds no error to their difference.
+    """
+    return _LEAD_ERROR * log_share
+
+
+def known_misses(
+    design: str, device_kind: str, device_base: str, clients: int, settings: Mapping[str, object]
+) -> list[str]:
+    """The published results that are not reproduced and bear on a point, a sentence each.
+
+    `device_base` is the built-in profile that the device started from, or "". `settings` are by
+    dotted key, with values as `sim show` prints them.
+    """
+    optane = device_base.startswith("optane")
+    huge_pages = settings.get("device.page_size") not in ("4KiB", 4096)
+    applies = {
+        "A2": design == "stock" and device_kind == "pmem" and clients > 2,
+        "B5": design == "flush-per-insert" and optane,
+        "B6": design == "mapped-file-switch" and optane and huge_pages,
+        "C1": design == "aio" and device_base == "ebs-gp3",
+        "C2": design == "aio" and device_kind == "block" and settings.get("aio.direct") is False,
+    }
+    return [MISSES[item] for item, bears in applies.items() if bears]
