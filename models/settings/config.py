@@ -52,7 +52,7 @@ class Host:
         origin=_assumed("ZFS's log on Optane pays 1.1 to 2.3 us; a virtual machine 4.5", 1e3, 5e3),
     )
     idle_after_ns: float = param(
-        6_000.0,
+        4_000.0,
         "How long a core takes to go idle. A shorter sleep pays a share of `wake` and `wake_call`.",
         maximum=SECOND_NS,
         origin=_assumed("about as fitted to PostgreSQL in `patched-postgres`", 1_000, 20_000),
@@ -77,13 +77,13 @@ class Host:
         origin=_assumed("a locked instruction takes about 20 cycles", 3, 15),
     )
     store_stall: float = param(
-        0.25,
+        0.2,
         "The share of a transfer that an ordinary store waits for; the rest overlaps other work.",
         maximum=1,
         origin=_assumed("about as fitted to PostgreSQL in `patched-postgres`", 0.1, 1),
     )
     parallel_transfers: float = param(
-        10.0,
+        12.0,
         "Cache lines in flight at once, when a core fetches many from others.",
         minimum=1,
         maximum=1024,

@@ -130,8 +130,8 @@ def _flush_per_insert(workers: Workers, points: _Points) -> Finding:
         "slower",
         _percent(_gains(points, "flush-per-insert", "stock")),
         note=f"At {clients} clients the order flips at a "
-        f"{_needed('rewrite_ns', crossing(loses, 300, 30_000, steps=5))}. That was measured on one core. "
-        "Nobody has measured a just-flushed line that moves to another.",
+        f"{_needed('rewrite_ns', crossing(loses, 300, 30_000, steps=5))}. That was measured on one "
+        "core. Nobody has measured a just-flushed line that moves to another.",
     )
 
 

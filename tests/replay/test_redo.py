@@ -29,7 +29,9 @@ DISK = BlockProfile(
     read_contention=0,
     p99_ratio=1,
 )
-HOST = Host(wake_ns=0, switch_ns=0, copy_bytes_per_s=1e18, checksum_bytes_per_s=1e18)
+HOST = Host(
+    wake_ns=0, switch_ns=0, wake_call_ns=0, copy_bytes_per_s=1e18, checksum_bytes_per_s=1e18
+)
 #: Only records and the disk take time.
 BARE = Replay(
     prefetch="none",
