@@ -76,7 +76,7 @@ class Context(Process):
     def fetch(self, start: int, end: int, *, whole_pages: bool = True) -> None:
         """Bring a range of the log in DRAM into this core's cache, to write it out."""
         new_bytes = end - self._read_end
-        if new_bytes <= 0:
+        if new_bytes <= 0 or self.scheduler.host.cores == 1:
             return
         if self.own_bytes >= new_bytes:
             foreign_bytes, self.own_bytes = 0.0, self.own_bytes - new_bytes

@@ -242,7 +242,10 @@ class Process:
 
     def catch_up(self) -> Steps[None]:
         """Let the others reach this process's clock, before it reads or sets what they share."""
-        if self.defer():
+        # It always costs an event, so that `Scheduler.run` notices a design that polls for ever.
+        if self.now > self.scheduler.now:
+            self._event.callbacks = self._on_resume
+            self._schedule(self._event, NORMAL, self.now - self.scheduler.now)
             yield PAUSE
 
     def sleep(self, time_ns: float) -> Steps[None]:

@@ -95,8 +95,11 @@ def test_a_design_that_maps_a_disk_is_refused(config, saved):
         simulate(config(saved(EXAMPLE.replace("needs_pmem = True", "")), "nvme"), 1)
 
 
-def test_a_commit_that_polls_for_ever_is_stopped(config, saved, monkeypatch):
+@pytest.mark.parametrize(
+    "wait", ["yield from ctx.sleep(100)", "ctx.cpu(9); yield from ctx.catch_up()"]
+)
+def test_a_commit_that_polls_for_ever_is_stopped(config, saved, monkeypatch, wait):
     monkeypatch.setattr("models.machine.engine.MAX_IDLE_EVENTS", 1000)
-    polling = EXAMPLE.replace("yield from ()", "while True: yield from ctx.sleep(100)")
+    polling = EXAMPLE.replace("yield from ()", f"while True: {wait}")
     with pytest.raises(ConfigError, match="stuck"):
-        simulate(config(saved(polling)), 1)
+        simulate(config(saved(polling), clients=1), 1)
