@@ -12,8 +12,8 @@ _LEAD_ERROR = 0.15
 
 #: By the item of `sim validate` that is not reproduced.
 MISSES = {
-    "A2": "On a real NVDIMM, stock ran 1 KB inserts at half the rate of mapped-files, which the "
-    "model does not reproduce: stock on PMEM may be much slower than simulated.",
+    "A2": "On a real NVDIMM, mapped-files beat stock by 5% for TPC-B and 95% for 1 KB inserts, far "
+    "more than in the model: stock on PMEM may be slower than simulated.",
     "B5": "On real Optane, NTT found flush-per-insert slower than stock for TPC-B, which the model "
     "does not reproduce: treat flush-per-insert as too fast.",
     "B6": "On real Optane, NTT found mapped-file-switch slower than flush-per-commit, which the "

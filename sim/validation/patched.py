@@ -3,17 +3,18 @@
 import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, groupby
+from itertools import combinations, groupby, permutations
 from pathlib import Path
 from statistics import mean
 
+from models.accuracy import lead_error
 from models.settings.config import Config, Run
 from sim.common.units import format_size, parse_size_bytes
 from sim.common.workers import Workers
 from sim.config.plan import Plan
 from sim.config.points import make_points
 from sim.studies.sweep.run import load_plan
-from sim.validation.findings import Finding, holds, measure
+from sim.validation.findings import Finding, Point, holds, measure
 
 #: The fit sees no run with this many records, and none with pages of this size.
 _HELD_OUT_RECORDS, _HELD_OUT_PAGE_BYTES = 20, 4096
@@ -69,7 +70,8 @@ def _run(base: Config, row: dict[str, str]) -> PatchedRun:
 def patched(workers: Workers) -> Iterator[Finding]:
     """The designs' real code: PostgreSQL with NTT's patches, on DRAM and two cores"""
     runs = patched_runs()
-    simulated = [point.tps for point in measure(workers, [run.config for run in runs], 1)]
+    points = measure(workers, [run.config for run in runs], 1)
+    simulated = [point.tps for point in points]
     errors = [tps / run.tps - 1 for run, tps in zip(runs, simulated, strict=True)]
     for fitted in (True, False):
         for clients, aim in _MEAN_ERROR_AIMS.items():
@@ -96,6 +98,7 @@ def patched(workers: Workers) -> Iterator[Finding]:
             "",
             f"{sum(right)} in the right order (aim {_ORDER_AIM:.0%})",
         )
+    yield _leads(runs, points)
     for run, tps, error in zip(runs, simulated, errors, strict=True):
         evicts = ", evicting" if getattr(run.config.device, "flush_evicts", False) else ""
         yield Finding(
@@ -107,6 +110,28 @@ def patched(workers: Workers) -> Iterator[Finding]:
             error,
             detail=True,
         )
+
+
+def _leads(runs: Sequence[PatchedRun], points: Sequence[Point]) -> Finding:
+    """Whether a lead that a verdict would name is real. These runs set how large it must be."""
+
+    def log_share(point: Point) -> float:
+        return 1 - (point.row["cpu_us"] + point.row["other_us"]) / point.row["latency_mean_us"]
+
+    real = [
+        run.tps > other_run.tps
+        for (run, point), (other_run, other) in permutations(zip(runs, points, strict=True), 2)
+        if run.setup == other_run.setup
+        and run.config.design != other_run.config.design
+        and point.gain(other) > lead_error(max(log_share(point), log_share(other)))
+    ]
+    return Finding(
+        "leads",
+        "fitted" if mean(real) >= _ORDER_AIM else "not reproduced",
+        f"{len(real)} simulated leads that exceed the known error",
+        "",
+        f"{sum(real)} are real (aim {_ORDER_AIM:.0%})",
+    )
 
 
 def _in_order(results: Sequence[tuple[PatchedRun, float]]) -> list[bool]:

@@ -74,6 +74,12 @@ def test_probe_is_within_7_percent_of_its_machine_and_12_where_the_fit_did_not_l
     assert held_out.mean_error <= 0.12
 
 
+@pytest.mark.parametrize("name", ["nvdimm", "sata-ssd", "p4800x"])
+def test_the_other_profiles_with_held_out_points_predict_them(name):
+    (held_out,) = (row for row in summarise(device_points(load_profile(name))) if not row.fitted)
+    assert held_out.mean_error <= 0.12
+
+
 def test_the_points_expose_a_wrong_profile():
     wrong = replace(load_profile("sata-ssd"), queue_depth=1)
     assert all(row.mean_error > 0.3 for row in summarise(device_points(wrong)))
