@@ -1,6 +1,10 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+pub mod calibrate;
+#[doc(hidden)]
+pub mod cost;
 mod error;
 pub mod explore;
 mod host;

@@ -1,7 +1,9 @@
 //! The Python binding of pmwal.
 
 mod arguments;
+mod calibrate;
 mod check;
+mod cost;
 mod errors;
 mod host;
 mod kv;
@@ -19,7 +21,9 @@ fn rust_core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     errors::register(module)?;
     host::register();
     kv::register(module)?;
+    calibrate::register(module)?;
     check::register(module)?;
+    cost::register(module)?;
     mutant::register(module)?;
     region::register(module)?;
     target::register(module.py())?;

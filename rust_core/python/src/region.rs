@@ -236,6 +236,16 @@ impl PyRegion {
         Ok(())
     }
 
+    /// Declares that the program computes for this long, for `sim.cost`. A check ignores it.
+    fn compute(&self, time_ns: f64) -> PyResult<()> {
+        if !(0.0..=1e15).contains(&time_ns) {
+            let message = format!("compute takes 0 to 1e15 nanoseconds, not {time_ns}");
+            return Err(INVALID_ARGUMENT.new_err(message));
+        }
+        pmwal::cost::compute(self.region()?, time_ns.round() as usize);
+        Ok(())
+    }
+
     /// The same memory as thread `n` uses it: its fences finish only its own flushes.
     fn thread(&self, n: &Bound<'_, PyAny>) -> PyResult<Self> {
         let what = "a thread's number lies between 0 and 2**32 - 1";

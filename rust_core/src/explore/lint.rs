@@ -142,6 +142,7 @@ impl Lint {
                     me.buffered.take_if(|_| op.kind != Kind::Sfence);
                     (me.horizon, me.has_unfenced_store) = (op.clock, false);
                 }
+                Kind::Compute => {}
                 Kind::Sync => (me.horizon, me.buffered) = (op.clock, None),
                 Kind::Load => {
                     for (_, &(clock, _)) in writers.range(lines).filter(|(_, w)| w.1 != op.thread) {

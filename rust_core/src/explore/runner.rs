@@ -99,6 +99,7 @@ impl Runner<'_> {
         let watch = Watch {
             owner: schedule::os_thread(),
             wants_labels,
+            is_priced: false,
             timed_out: Arc::clone(&self.watchdog.timed_out),
             unwinds: self.unwinds,
         };

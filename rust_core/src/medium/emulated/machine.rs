@@ -111,7 +111,7 @@ impl Machine {
                     self.secure(op.thread, writeback);
                 }
             }
-            Kind::Ack | Kind::Load | Kind::Sync => {}
+            Kind::Ack | Kind::Load | Kind::Sync | Kind::Compute => {}
         }
         self.clock += 1;
     }

@@ -25,6 +25,8 @@ pub(crate) struct Watch {
     /// The thread that makes the call.
     pub owner: usize,
     pub wants_labels: bool,
+    /// Whether every load, and declared computing, are recorded too.
+    pub is_priced: bool,
     /// Set from outside when the call is out of time.
     pub timed_out: Arc<AtomicBool>,
     /// Whether a late call unwinds from its next operation.
@@ -268,7 +270,8 @@ impl Region {
             resume_unwind(Box::new(TimedOut));
         }
         // The host may need a lock of its own for this, so ours is not held yet.
-        let wants_label = kind != Kind::Load && watch.is_some_and(|w| w.wants_labels);
+        let is_priced = watch.is_some_and(|w| w.is_priced);
+        let wants_label = is_priced || kind != Kind::Load && watch.is_some_and(|w| w.wants_labels);
         let label = wants_label.then(host::caller).flatten();
 
         let mut run = self.lock();
@@ -283,6 +286,7 @@ impl Region {
             thread,
             range,
             label,
+            is_priced,
         }
     }
 
@@ -319,6 +323,14 @@ impl Region {
         swaps
     }
 
+    pub(crate) fn compute(&self, time_ns: usize) {
+        if self.shared.watch.as_ref().is_some_and(|w| w.is_priced) {
+            let mut step = self.begin(Kind::Compute, 0, 0);
+            step.range = 0..time_ns;
+            step.write(Kind::Compute, &[], None);
+        }
+    }
+
     pub(crate) fn ack_from(&self, value: Ack, at: Caller) {
         let mut step = self.begin(Kind::Ack, 0, 0);
         if self.is_checked() {
@@ -345,6 +357,7 @@ struct Step<'r> {
     thread: u32,
     range: Range<usize>,
     label: Option<Arc<str>>,
+    is_priced: bool,
 }
 
 impl Step<'_> {
@@ -363,7 +376,11 @@ impl Step<'_> {
         );
     }
 
+    #[track_caller]
     fn note_read(&mut self) {
+        if self.is_priced {
+            return self.write(Kind::Load, &[], Some(Location::caller()));
+        }
         let run = &mut *self.run;
         run.facts.reads += 1;
         if run.keeps_all_history && (run.has_threads || self.thread != 0) {

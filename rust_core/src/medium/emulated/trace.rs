@@ -30,10 +30,12 @@ pub enum Kind {
     Locked,
     /// A promise to the program's caller.
     Ack,
-    /// A load. It is recorded only among threads, for the warnings.
+    /// A load. It is recorded only among threads, for the warnings, and to be priced.
     Load,
     /// A lock, an atomic, or a thread's start or join; also recorded only for the warnings.
     Sync,
+    /// The program's own computing, recorded only to be priced. Its range's length is nanoseconds.
+    Compute,
 }
 
 impl Kind {
@@ -65,6 +67,7 @@ impl Kind {
             Self::Ack => "ack",
             Self::Load => "load",
             Self::Sync => "sync",
+            Self::Compute => "compute",
         }
     }
 }
@@ -117,7 +120,7 @@ impl Op {
                 Kind::Store | Kind::NtStore => {
                     (self.range.end.div_ceil(WORD_BYTES) - self.range.start / WORD_BYTES) as u64
                 }
-                Kind::Load | Kind::Sync => 0,
+                Kind::Load | Kind::Sync | Kind::Compute => 0,
                 _ => 1,
             }
     }

@@ -11,6 +11,7 @@ use std::ops::RangeInclusive;
 pub(super) use file::open_regular;
 pub(crate) use file::{LogFile, NewFile, sync_name};
 use group_sync::GroupSync;
+pub(crate) use sys::measure;
 use sys::{Cache, Mapping};
 
 use super::{Durability, Medium};

@@ -8,6 +8,7 @@
 //! under us, or shorten the file and cause SIGBUS.
 
 mod mapping;
+pub(crate) mod measure;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 

@@ -27,7 +27,7 @@ impl Cache {
     }
 
     /// Best first.
-    fn supported() -> impl Iterator<Item = Self> {
+    pub(super) fn supported() -> impl Iterator<Item = Self> {
         #[allow(
             unused_unsafe,
             reason = "Rust 1.89 needs the block, and later releases do not"
