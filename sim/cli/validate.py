@@ -11,17 +11,21 @@ from sim.common import flags
 def main(
     sections: Annotated[
         list[str] | None,
-        Argument(metavar="[SECTION]...", help="devices, postgres, A, B, C or D. Default: all."),
+        Argument(
+            metavar="[SECTION]...",
+            help="devices, postgres, patched, optane, A, B, C or D. Default: all.",
+        ),
     ] = None,
     points: Annotated[
-        bool, Option("--points", help="Print every device point, not only each profile's errors.")
+        bool, Option("--points", help="Print every point, not only the mean errors.")
     ] = False,
     out: options.Out = None,
     jobs: flags.Jobs = None,
 ) -> None:
     """Print simulated beside measured, for devices, PostgreSQL and published results.
 
-    Each figure is fitted, predicted or not reproduced. A miss is a finding, so the exit code is 0.
+    Each figure is fitted, by construction, predicted or not reproduced.
+    A miss is a finding, so the exit code is 0.
     """
     from sim.common import output
     from sim.common.terminal import note

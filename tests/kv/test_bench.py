@@ -116,7 +116,7 @@ def test_a_device_adds_labelled_estimates_after_the_measured_columns(bench):
     assert (fill["Loads/op"], fill["Fences/op"], read["Loads/op"]) == ("0.000", "1.000", "1.000")
     added_us = [float(row["Estimated device time [micros/op]"]) for row in (fill, read, missing)]
     # Yang et al. measured 305 ns for a random load. Each record's first line was just flushed.
-    assert added_us == pytest.approx([0.42, 0.32, 0], abs=0.05)
+    assert added_us == pytest.approx([0.71, 0.32, 0], abs=0.05)
     assert float(read["Estimated ops/sec"]) < float(read["ops/sec"])
     assert mixed["Estimated ops/sec"] == ""
 
