@@ -18,8 +18,9 @@ use pmwal::{Durability, Medium, Options, Policy, Wal};
 /// Several times a processor's cache, so that each lap finds the ring cold.
 const CAPACITY_BYTES: usize = 256 << 20;
 const RECORD_BYTES: [usize; 4] = [64, 256, 1024, 8192];
-const ROUNDS: usize = 101;
-const ROUND_BYTES: usize = 1 << 20;
+const ROUNDS: usize = 501;
+/// A round is far shorter than a time slice, so that the median one kept its core.
+const ROUND_COMMITS: usize = 128;
 
 /// Memory that stays zero, and costs nothing.
 struct Nowhere;
@@ -109,18 +110,19 @@ fn touched_log(folder: &Path, policy: Policy) -> Result<Wal, Box<dyn std::error:
     let wal = Wal::create(&path, CAPACITY_BYTES, Options::new(policy).flush_only(true))?;
     // The mapping keeps the file alive, and an interrupted run leaves nothing behind.
     std::fs::remove_file(path)?;
-    for _ in 0..CAPACITY_BYTES / ROUND_BYTES {
-        round_ns(&wal, &[0; 64 << 10])?;
+    let record = [0; 64 << 10];
+    for _ in 0..CAPACITY_BYTES / record.len() / ROUND_COMMITS {
+        round_ns(&wal, &record)?;
     }
     Ok(wal)
 }
 
 fn round_ns(wal: &Wal<impl Medium>, record: &[u8]) -> pmwal::Result<f64> {
-    let (commits, start) = (ROUND_BYTES / record.len(), Instant::now());
-    for _ in 0..commits {
+    let start = Instant::now();
+    for _ in 0..ROUND_COMMITS {
         wal.append_and_commit(black_box(record))?;
     }
-    let commit_ns = start.elapsed().as_nanos() as f64 / commits as f64;
+    let commit_ns = start.elapsed().as_nanos() as f64 / ROUND_COMMITS as f64;
     wal.truncate(wal.end_lsn())?;
     Ok(commit_ns)
 }
