@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from models.devices import load_profile
+import sim
 from rust_core import Kv, Wal
 from sim.common.command import run
-from sim.studies.kvbench.estimate import device_ns
 from sim.studies.kvbench.measure import Measured
 
 # As pmemkv-bench prints it, misspelling and all.
@@ -43,6 +42,10 @@ def bench(db, capsys):
 def keys_in(db):
     with Kv.open(db) as kv:
         return {int.from_bytes(key[:8], "little") for key in kv}
+
+
+def device_us(row):
+    return float(row["Estimated device time [micros/op]"] or 0)
 
 
 def park_miller(seed, count):
@@ -114,19 +117,49 @@ def test_a_device_adds_labelled_estimates_after_the_measured_columns(bench):
     fill, read, missing, mixed = bench(*flags)
     assert bench.out.startswith(HEADER + ",Loads/op,")
     assert (fill["Loads/op"], fill["Fences/op"], read["Loads/op"]) == ("0.000", "1.000", "1.000")
-    added_us = [float(row["Estimated device time [micros/op]"]) for row in (fill, read, missing)]
-    # Yang et al. measured 305 ns for a random load. Each record's first line was just flushed.
-    assert added_us == pytest.approx([0.71, 0.32, 0], abs=0.05)
+    # Yang et al. measured 169 ns for each of a chain of loads in order. A record spans two lines.
+    assert 0.169 < device_us(read) < 3 * 0.169
+    assert device_us(missing) == 0
     assert float(read["Estimated ops/sec"]) < float(read["ops/sec"])
     assert mixed["Estimated ops/sec"] == ""
 
 
-def test_a_disk_costs_a_sync_for_each_fence_and_nothing_for_a_load():
-    counts = dict.fromkeys(["streamed_lines", "flushed_lines", "fences", "written_bytes"], 0)
-    counts |= {"loads": 5, "loaded_bytes": 500}
-    assert device_ns(load_profile("hdd"), counts) == 0
-    counts |= {"flushed_lines": 30, "fences": 10, "written_bytes": 1360}
-    assert 10 * 1e6 < device_ns(load_profile("hdd"), counts) < 10 * 30e6
+@pytest.mark.parametrize("value_size", [100, 40_000])
+def test_the_estimate_of_a_scale_model_is_the_price_of_the_whole_run(bench, value_size):
+    count = 1500 if value_size == 100 else 30
+
+    def program(mem):
+        with Kv.create(mem) as kv:
+            mem.ack()
+            for key in range(count):
+                kv.put(key.to_bytes(8, "little"), bytes(value_size))
+            mem.ack()
+
+    whole_ns = sim.cost(program, size=4 << 20, by="ack")["time_ns"][1]
+    flags = (f"--num={count}", f"--value_size={value_size}", "--device=optane-100")
+    (fill,) = bench("--benchmarks=fillseq", *flags)
+    assert device_us(fill) == pytest.approx(whole_ns / count / 1e3, rel=0.1)
+
+
+def test_a_disk_costs_a_sync_for_each_fence_and_nothing_for_a_load(bench):
+    fill, read, delete = bench("--benchmarks=fillseq,readrandom,deleteseq", "--device=hdd")
+    assert [device_us(fill), device_us(delete)] == pytest.approx([12_200] * 2, rel=0.05)
+    assert device_us(read) == 0
+
+
+def test_a_store_that_was_filled_earlier_is_estimated_as_full(bench):
+    (first,) = bench("--benchmarks=fillseq,readrandom", "--device=optane-100")[1:]
+    (later,) = bench("--benchmarks=readrandom", "--device=optane-100")
+    assert device_us(later) == pytest.approx(device_us(first), rel=0.02)
+    assert device_us(later) > 0.305
+
+
+def test_every_benchmark_gets_an_estimate_with_threads_and_compaction(bench):
+    flags = ("--threads=3", "--db_size_in_gb=0.0001", "--policy=streaming", "--device=optane-100")
+    rows = bench(*flags)
+    free = [row["Benchmark"] for row in rows if not device_us(row)]
+    assert (len(rows), free) == (9, ["readmissing", "readwhilewriting"])
+    assert float(rows[1]["Loads/op"]) > 0
 
 
 @pytest.mark.parametrize("kind", ["log", "text", "empty"])

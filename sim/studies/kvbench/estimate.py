@@ -1,16 +1,20 @@
-"""What a benchmark would take on another device, from its counted loads, flushes and fences.
+"""What a benchmark would take on another device.
 
-The store serves one call at a time, so the device's time for all threads adds to the measured time.
+A million operations are too many to record, so the same benchmarks run again on a scale model of
+the store, on the emulator, and `models.cost` prices that. The store serves one call at a time, so
+the device's time for all threads adds to the measured time.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import replace
 
-from models.devices import Pmem, PmemProfile, Profile
-from models.devices.pmem import LINE_BYTES
-from models.devices.probe import probe_ns_per_op
-from sim.studies.kvbench.measure import Measured
+from crashsim._search.trace import operations
+from models.cost import Operation, price
+from models.devices import Profile
+from rust_core import Kv, Region
+from sim.studies.kvbench.measure import Measured, measure
+from sim.studies.kvbench.settings import Settings
 
-_WORD_BYTES = 8
 COLUMNS = (
     "Loads/op",
     "Written lines/op",
@@ -21,39 +25,90 @@ COLUMNS = (
     "Estimated ops/sec",
 )
 
-
-def device_ns(profile: Profile, counts: Mapping[str, int]) -> float:
-    """The time that one thread waits for the device, to do all that was counted."""
-    total_ns = 0.0
-    if fences := counts["fences"]:
-        # Streaming writes whole lines. Flushed records share lines, and the model charges for that.
-        streamed = counts["streamed_lines"] > counts["flushed_lines"]
-        unit = LINE_BYTES if streamed else _WORD_BYTES
-        written_bytes = counts["streamed_lines"] * unit if streamed else counts["written_bytes"]
-        write_bytes = unit * max(1, round(written_bytes / fences / unit))
-        op = "ntstore" if streamed else "clwb"
-        op = op if isinstance(profile, PmemProfile) else "fdatasync"
-        total_ns += fences * probe_ns_per_op(profile, op, write_bytes, threads=1)
-    # A disk's file is read from the page cache, as in the measurement.
-    if isinstance(profile, PmemProfile) and (loads := counts["loads"]):
-        total_ns += loads * Pmem(profile).load_ns(counts["loaded_bytes"] // loads)
-    return total_ns
+#: The limits of the scale model. Past the last, a record's price is in proportion to its size.
+_MAX_KEYS, _MAX_LIVE_BYTES, _MAX_PART_BYTES = 500, 1 << 20, 8 << 10
+#: As in a store that is far larger than the caches, a record is cached only while it is being read.
+_CACHE_BYTES = 256
+#: How much its unmeasured writer writes depends on the device, so its counts say nothing.
+_UNPRICED = "readwhilewriting"
 
 
-def cells(profile: Profile, run: Measured) -> dict[str, str]:
-    """The added columns of one row."""
-    # How much its unmeasured writer writes depends on the device, so the counts say nothing.
-    if run.name == "readwhilewriting":
+def columns(
+    profile: Profile | None,
+    steps: Sequence[Measured],
+    settings: Settings,
+    keys: int,
+    capacity_bytes: int,
+) -> list[dict[str, str]]:
+    """The added cells of each step, on a store of that capacity which began with `keys` keys."""
+    if profile is None:
+        return [{} for _ in steps]
+    times_ns = _device_times_ns(profile, steps, settings, keys, capacity_bytes)
+    return [_cells(profile, *pair) for pair in zip(steps, times_ns, strict=True)]
+
+
+def _device_times_ns(
+    profile: Profile, steps: Sequence[Measured], settings: Settings, keys: int, capacity_bytes: int
+) -> list[float]:
+    small = _scaled_down(settings)
+    scale = small.num / settings.num
+    most_keys = min(_MAX_LIVE_BYTES // small.record_bytes, 256 ** min(small.key_size, 8))
+    keys = round(min(keys * scale, most_keys))
+    # Equally full, so that it compacts as much; but never so small that rounding could fill it.
+    fitting_bytes = small.record_bytes * (max(keys, small.num) + 2 * small.tx_size + 8) * 5 // 4
+    size_bytes = round(capacity_bytes * scale * small.record_bytes / settings.record_bytes)
+    size_bytes = min(max(size_bytes, fitting_bytes + 4096), 64 << 20)
+    modelled_bytes = []
+
+    def program(mem: Region) -> None:
+        with Kv.create(mem, policy=settings.policy) as kv:
+            if keys:
+                measure(kv, "fillseq", replace(small, num=keys, benchmarks=("fillseq",)))
+            for step in steps:
+                mem.ack()
+                name = "readrandom" if step.name == _UNPRICED else step.name
+                # Threads that share their keys overwrite them, which makes the store compact.
+                laps = 1 if settings.disjoint or step.is_refill else min(settings.threads, 4)
+                modelled_bytes.append(sum(_bytes(measure(kv, name, small)) for _ in range(laps)))
+            mem.ack()
+
+    recorded = (Operation(*fields) for fields in operations(program, size_bytes))
+    tallies = price(recorded, profile, cache_bytes=_CACHE_BYTES).by_ack[1:-1]
+    return [
+        tally["time_ns"] * _bytes(step) / (in_model or 1)
+        for step, tally, in_model in zip(steps, tallies, modelled_bytes, strict=True)
+    ]
+
+
+def _cells(profile: Profile, run: Measured, device_ns: float) -> dict[str, str]:
+    if run.name == _UNPRICED:
         return dict.fromkeys(COLUMNS, "")
     counts = run.counts
-    added_ns = device_ns(profile, counts)
-    slowdown = 1 + added_ns / run.wall_ns
+    slowdown = 1 + device_ns / run.wall_ns
     lines = counts["flushed_lines"] + counts["streamed_lines"]
     values = (
         *(f"{count / run.ops:.3f}" for count in (counts["loads"], lines, counts["fences"])),
         profile.name,
-        f"{added_ns / run.ops / 1e3:.3f}",
+        f"{device_ns / run.ops / 1e3:.3f}",
         f"{run.thread_ns * slowdown / run.ops / 1e3:.3f}",
         f"{run.ops * 1e9 / (run.wall_ns * slowdown):.1f}",
     )
     return dict(zip(COLUMNS, values, strict=True))
+
+
+def _scaled_down(settings: Settings) -> Settings:
+    small = replace(
+        settings,
+        threads=1,
+        key_size=min(settings.key_size, _MAX_PART_BYTES),
+        value_size=min(settings.value_size, _MAX_PART_BYTES),
+    )
+    most = min(_MAX_KEYS, _MAX_LIVE_BYTES // small.record_bytes)
+    num = min(settings.num, most)
+    # The mixed benchmark repeats after 100 operations.
+    reads = min(max(settings.reads * num // settings.num, 100), settings.reads, 4 * _MAX_KEYS)
+    return replace(small, num=num, reads=reads, tx_size=min(settings.tx_size, num))
+
+
+def _bytes(run: Measured) -> int:
+    return run.counts["written_bytes"] + run.counts["loaded_bytes"]

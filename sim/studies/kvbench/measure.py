@@ -21,6 +21,8 @@ class Measured:
     latencies_ns: list[tuple[int, int]]
     #: How much each of the store's `stats()` rose.
     counts: dict[str, int]
+    #: Whether it only filled the store for the next benchmark, and so gets no row.
+    is_refill: bool = False
 
     def percentile_ns(self, percent: float) -> int:
         """The lowest latency that this share of the operations did not exceed."""

@@ -28,11 +28,13 @@ def run(settings: Settings) -> None:
     with _open(settings) as kv:
         open_ms = (time.perf_counter() - started_s) * 1e3
         _introduce(kv, settings, profile)
-        runs: list[Measured] = []
+        keys = len(kv)
+        steps: list[Measured] = []
         try:
-            _run_all(kv, settings, runs)
+            _run_all(kv, settings, steps)
         finally:
-            _print(runs, settings, open_ms, profile)
+            added = estimate.columns(profile, steps, settings, keys, kv.capacity_bytes)
+            _print(steps, added, settings, open_ms)
 
 
 def _profile(device: str | None) -> Profile | None:
@@ -71,7 +73,7 @@ def _introduce(kv: rust_core.Kv, settings: Settings, profile: Profile | None) ->
         note(f"the Estimated columns are simulated for {profile.name}; the others are measured")
 
 
-def _run_all(kv: rust_core.Kv, settings: Settings, runs: list[Measured]) -> None:
+def _run_all(kv: rust_core.Kv, settings: Settings, steps: list[Measured]) -> None:
     emptied = False
     for name in settings.benchmarks:
         try:
@@ -79,9 +81,10 @@ def _run_all(kv: rust_core.Kv, settings: Settings, runs: list[Measured]) -> None
             refill = name in DELETES + MIXED and (emptied or not kv)
             if refill:
                 note(f"{name}: filling the store first, untimed")
-                measure(kv, "fillseq", replace(settings, threads=1))
-            runs.append(measure(kv, name, settings))
-            if name != "readmissing" and runs[-1].gets and not runs[-1].found:
+                filled = measure(kv, "fillseq", replace(settings, threads=1))
+                steps.append(replace(filled, is_refill=True))
+            steps.append(last := measure(kv, name, settings))
+            if name != "readmissing" and last.gets and not last.found:
                 note(
                     f"warning: {name} found no key, so it timed only misses; put fillseq before it"
                 )
@@ -91,18 +94,19 @@ def _run_all(kv: rust_core.Kv, settings: Settings, runs: list[Measured]) -> None
             note(f"error: {name}: {cure if full else error}")
             sys.exit(EXIT_FAILED)
         emptied = name in DELETES or (emptied and not refill and name != "fillseq")
-        note(f"{name}: {runs[-1].thread_ns / runs[-1].ops / 1e3:.3f} us for each operation")
+        note(f"{name}: {last.thread_ns / last.ops / 1e3:.3f} us for each operation")
 
 
 def _print(
-    runs: list[Measured], settings: Settings, open_ms: float, profile: Profile | None
+    steps: list[Measured], added: list[dict[str, str]], settings: Settings, open_ms: float
 ) -> None:
+    runs = [step for step in steps if not step.is_refill]
     if not runs:
         return
     rows = [
-        table.row(run, settings, open_ms if run is runs[0] else None)
-        | (estimate.cells(profile, run) if profile else {})
-        for run in runs
+        table.row(step, settings, open_ms if step is runs[0] else None) | cells
+        for step, cells in zip(steps, added, strict=True)
+        if not step.is_refill
     ]
     print(table.to_csv(rows), end="")
     if settings.histogram:

@@ -71,14 +71,18 @@ class Settings:
             raise InputError("--device would add its cost to that of msync; leave out --msync")
 
     @property
+    def record_bytes(self) -> int:
+        """What a key and its value take in the store at most, with headers and rounding."""
+        return self.key_size + self.value_size + 35
+
+    @property
     def capacity_bytes(self) -> int:
         """The size of a new store. Unless it is given, the store stays under half full."""
         if self.db_size_in_gb:
             return int(self.db_size_in_gb * 2**30)
-        # At most 35 bytes of headers and rounding; and the store's reserve of two more records.
-        record_bytes = self.key_size + self.value_size + 35
         in_flight = min(self.tx_size, self.num) if "txfillrandom" in self.benchmarks else 1
-        return max(1 << 20, 2 * record_bytes * (self.num + in_flight + 2))
+        # The store keeps room for two more records.
+        return max(1 << 20, 2 * self.record_bytes * (self.num + in_flight + 2))
 
 
 def names(text: str | None) -> tuple[str, ...]:
