@@ -57,6 +57,15 @@ def test_the_breakdown_names_the_lines_that_waste_work():
     assert not any(notes.values())
 
 
+def test_a_load_from_python_is_charged_to_its_python_line_alone():
+    def program(mem):
+        mem.load(0, 8)  # reads
+        mem.cas(1024, 1, 2)  # fails
+
+    sources = sim.cost(program, by="source")["source"].tolist()
+    assert sources == [line_of(program, "# reads"), line_of(program, "# fails")]
+
+
 @pytest.mark.parametrize("by", ["ack", "source"])
 def test_each_breakdown_adds_up_to_the_totals(by):
     options = {"device": ["optane-100", "nvme"], "size": 1 << 16}

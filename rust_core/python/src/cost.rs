@@ -32,16 +32,19 @@ fn _operations<'py>(
         meter.take().map_err(to_py)
     };
     run(setup)?;
-    let binding = Path::new(file!()).parent();
     let mut texts = BTreeMap::new();
     let fields = |mut op: Operation| {
-        // A load that Python makes itself passes through this crate, which is no news.
+        // A load that Python makes itself passes through this crate or `internal`, which is no news.
         let rust = &mut op.source.rust;
-        rust.take_if(|at| Path::new(at.file()).parent() == binding);
+        rust.take_if(|at| is_glue(Path::new(at.file())));
         let text = texts.entry(op.source);
         let text = text.or_insert_with_key(|at| PyString::new(program.py(), &at.to_string()));
         let (offset, len) = (op.range.start, op.range.len());
         (op.kind.name(), op.thread, offset, len, text.clone())
     };
     Ok(run(program)?.into_iter().map(fields).collect())
+}
+
+fn is_glue(file: &Path) -> bool {
+    file.parent() == Path::new(file!()).parent() || file.ends_with("internal.rs")
 }
