@@ -110,11 +110,20 @@ pub enum Op {
     Fence { kind: FenceKind },
 
     /// New contents for a range of a file, which grows if the range ends beyond it.
-    Write { file: FileId, offset: u64, data: Vec<u8>, kind: WriteKind },
+    Write {
+        file: FileId,
+        offset: u64,
+        data: Vec<u8>,
+        kind: WriteKind,
+    },
     /// A new length, shorter or longer.
     Truncate { file: FileId, size_bytes: u64 },
     /// An `fallocate` that makes the file at least `offset + size_bytes` long.
-    Allocate { file: FileId, offset: u64, size_bytes: u64 },
+    Allocate {
+        file: FileId,
+        offset: u64,
+        size_bytes: u64,
+    },
     /// The first name of a new file, directory or symbolic link.
     Create { name: Name, file: FileId },
     /// A further name, or the first of a file that was opened with `O_TMPFILE`.
@@ -126,7 +135,24 @@ pub enum Op {
     /// `file`, at `from`, swaps names with the file at `to`.
     Exchange { from: Name, to: Name, file: FileId },
     /// A sync call. No other call on the folder ran between its start and its return.
-    Sync { file: FileId, kind: SyncKind, ok: bool },
+    Sync {
+        file: FileId,
+        kind: SyncKind,
+        ok: bool,
+    },
+}
+
+impl Op {
+    /// The bytes that the event stores, writes or outputs, if any.
+    pub fn data(&self) -> &[u8] {
+        match self {
+            Self::Output { data }
+            | Self::Store { data, .. }
+            | Self::NtStore { data, .. }
+            | Self::Write { data, .. } => data,
+            _ => &[],
+        }
+    }
 }
 
 /// The instruction that flushed.
@@ -164,7 +190,10 @@ pub enum SyncKind {
     Fsync,
     Fdatasync,
     /// `msync` with `MS_SYNC`. The range is of whole pages, and may end beyond the file.
-    Msync { offset: u64, size_bytes: u64 },
+    Msync {
+        offset: u64,
+        size_bytes: u64,
+    },
     /// `sync` or `syncfs`. The file is [`ROOT`].
     Everything,
     /// `sync_file_range`, or `msync` without `MS_SYNC`. Neither makes anything durable.
