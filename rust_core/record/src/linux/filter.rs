@@ -8,7 +8,7 @@ use libc::{
 /// Every call below this number is either listed here, or cannot change a file's data or names.
 pub const FIRST_UNKNOWN_CALL: i64 = 470;
 /// The filter's data for a call of another architecture, whose numbers mean other things.
-pub const FOREIGN: u64 = 1;
+pub const FOREIGN: u64 = 0x7f32;
 
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 /// Offsets in `seccomp_data`.

@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
-use super::calls::{self, Plan};
+use super::calls::{self, Change, Pending, Plan};
 use super::code::Cause;
 use super::events::EventLog;
 use super::process::{self, Process, Thread};
@@ -64,7 +64,7 @@ pub struct Tracer<'a> {
     /// The thread whose call on the target is running. With two at once, the recorded order might
     /// not be the real one.
     turn: Option<Pid>,
-    /// Threads that are stopped before such a call.
+    /// Threads that are stopped before a call, until the turn is free.
     waiting: VecDeque<Pid>,
     deferred: VecDeque<(Pid, c_int)>,
 }
@@ -218,6 +218,14 @@ impl<'a> Tracer<'a> {
     }
 
     fn on_call(&mut self, tid: Pid) -> Result<()> {
+        // Until a call on a name is recorded, we cannot tell which files are the folder's.
+        let running = self
+            .turn
+            .and_then(|holder| self.threads.get(&holder)?.pending.as_ref());
+        if matches!(running, Some(Pending::Change(Change::Name(_)))) {
+            self.waiting.push_back(tid);
+            return Ok(());
+        }
         let is_busy = self.turn.is_some();
         let mut stop = self.stop(tid)?;
         let plan = calls::plan(&mut stop, sys::event_message(tid)? == filter::FOREIGN)?;

@@ -5,6 +5,7 @@ mod memory;
 mod names;
 mod syncs;
 
+use super::code::Cause;
 use super::filter::FIRST_UNKNOWN_CALL;
 use super::stop::Stop;
 use super::{pool, sys};
@@ -44,7 +45,7 @@ pub enum Pending {
 pub fn plan(stop: &mut Stop, is_foreign: bool) -> Result<Plan> {
     let number = stop.registers.orig_rax as i64;
     if is_foreign || (X32..2 * X32).contains(&number) {
-        stop.cause = super::code::Cause::Call(X32);
+        stop.cause = Cause::Call(X32);
         return Err(stop.refuse("it is a 32-bit call, and only those of x86-64 are understood"));
     }
     if number >= FIRST_UNKNOWN_CALL {

@@ -15,6 +15,8 @@ const CROSSES_BORDER: &str = "one of its names is outside the folder, where noth
 
 /// A name is `None` if it lies outside the folder.
 pub enum Call {
+    /// One outside the folder. It takes a turn too, or another call could bring it inside.
+    Elsewhere,
     Open {
         flags: i32,
     },
@@ -63,14 +65,20 @@ pub fn plan(stop: &mut Stop, number: i64) -> Result<Option<Plan>> {
         let (file, name) = (stop.watched.identify(stop.log, &from, &metadata), name(&to));
         (file.is_some() || name.is_some()).then_some(Call::Link { file, name })
     };
+    let opened = match number {
+        libc::SYS_open => Some((path(HERE, first), second)),
+        libc::SYS_openat => Some((path(first, second), third)),
+        libc::SYS_openat2 => Some((
+            path(first, second),
+            stop.process.read_word(third).unwrap_or(0),
+        )),
+        libc::SYS_creat => Some((path(HERE, first), (libc::O_CREAT | libc::O_TRUNC) as u64)),
+        _ => None,
+    };
+    if let Some((path, flags)) = opened {
+        return Ok(Some(plan_open(&path, flags as i32)));
+    }
     let call = match number {
-        libc::SYS_open => plan_open(&path(HERE, first), second as i32),
-        libc::SYS_openat => plan_open(&path(first, second), third as i32),
-        libc::SYS_openat2 => plan_open(
-            &path(first, second),
-            stop.process.read_word(third).unwrap_or(0) as i32,
-        ),
-        libc::SYS_creat => plan_open(&path(HERE, first), libc::O_CREAT | libc::O_TRUNC),
         libc::SYS_mkdir | libc::SYS_mknod => make(path(HERE, first)),
         libc::SYS_mkdirat | libc::SYS_mknodat => make(path(first, second)),
         libc::SYS_symlink => make(path(HERE, second)),
@@ -84,16 +92,20 @@ pub fn plan(stop: &mut Stop, number: i64) -> Result<Option<Plan>> {
         libc::SYS_renameat2 => rename(path(first, second), path(third, fourth), fifth),
         _ => return Ok(None),
     };
-    Ok(Some(call.map_or(Plan::Pass, |call| {
-        Plan::Change(Change::Name(call))
-    })))
+    Ok(Some(Plan::Change(Change::Name(
+        call.unwrap_or(Call::Elsewhere),
+    ))))
 }
 
-fn plan_open(path: &Path, flags: i32) -> Option<Call> {
+fn plan_open(path: &Path, flags: i32) -> Plan {
     // Opening a FIFO waits for another process, which may be waiting for its turn.
     let is_special = fs::metadata(path).is_ok_and(|metadata| folder::kind_of(&metadata).is_none());
     let changes = flags & CHANGING_OPEN != 0 && flags & libc::O_PATH == 0;
-    (changes && !is_special).then_some(Call::Open { flags })
+    if changes && !is_special {
+        Plan::Change(Change::Name(Call::Open { flags }))
+    } else {
+        Plan::Pass
+    }
 }
 
 /// Records a call that has succeeded.
@@ -101,6 +113,7 @@ pub fn finish(stop: &mut Stop, call: Call, result: u64) -> Result<()> {
     // A name that the replay lacks is that of a socket or a FIFO.
     let file_at = |name: &Name| stop.log.state.names.get(name).copied();
     let op = match call {
+        Call::Elsewhere => None,
         Call::Open { flags } => finish_open(stop, result, flags)?,
         Call::Make { name, path } => finish_make(stop, name, &path)?,
         Call::Unlink { name } => file_at(&name).map(|file| Op::Unlink { name, file }),

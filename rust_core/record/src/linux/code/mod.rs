@@ -110,6 +110,7 @@ impl Sites {
             .next()
             .filter(|permissions| permissions.ends_with(b"xp"))?;
         let (offset, file) = (hex(fields.next()?)?, fields.next()?);
+        let file = file.strip_suffix(b" (deleted)").unwrap_or(file);
         let path = OsStr::from_bytes(&file[file.iter().position(|&byte| byte == b'/')?..]);
         let binary = (*self.known.entry(file.to_vec()).or_insert_with(|| {
             self.binaries.push(Binary::open(path.as_ref())?);
