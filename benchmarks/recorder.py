@@ -20,6 +20,7 @@ TRANSACTIONS = Path(__file__).parent.parent / "tests/recording/programs/transact
 
 APPENDS = """
 #include <libpmem.h>
+#include <stddef.h>
 int main(int argc, char **argv) {
     static char record[256] = {1};
     char *pool = pmem_map_file(argv[1], 0, 0, 0, NULL, NULL);

@@ -147,7 +147,8 @@ def test_an_injected_failure_reaches_the_program_and_the_recording(python, folde
 
 def test_output_is_kept_byte_for_byte_however_it_is_written(python, folder):
     code = """
-        os.write(fd, b'a'); os.write(1, bytes(range(256)) * 1000); os.writev(os.dup(1), [b'b', b'c'])
+        os.write(fd, b'a'); os.write(1, bytes(range(256)) * 1000)
+        os.writev(os.dup(1), [b'b', b'c'])
         open('/dev/stdout', 'w').write('d'); os.system('cat f'); os.write(2, b'not this')
     """
     assert python(folder, code).output() == bytes(range(256)) * 1000 + b"bcdald"
