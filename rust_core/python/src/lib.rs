@@ -9,6 +9,7 @@ mod host;
 mod kv;
 mod mutant;
 mod promise;
+mod record;
 mod region;
 mod target;
 mod wal;
@@ -25,6 +26,7 @@ fn rust_core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     check::register(module)?;
     cost::register(module)?;
     mutant::register(module)?;
+    record::register(module)?;
     region::register(module)?;
     target::register(module.py())?;
     wal::register(module)?;
