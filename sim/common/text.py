@@ -1,15 +1,10 @@
 """Users' files as text, however they were saved: compressed, in UTF-16, with any line ends."""
 
-import bz2
-import codecs
-import gzip
 import io
-import lzma
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from sim.common.errors import InputError
 
@@ -17,27 +12,18 @@ from sim.common.errors import InputError
 MAX_TEXT_BYTES = 64 << 20
 MAX_LINE_CHARS = 32 << 20
 _BLOCK_CHARS = 1 << 20
-_SNIFF_BYTES = 4096
 
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
-}
-_REFUSED = {
+#: A few accented letters cannot tell one code page from another, so only one is a candidate.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+#: A terminal's colours and DOS's end-of-file mark. They do not make a file binary.
+_HARMLESS_CONTROLS = bytes.maketrans(b"\x1b\x1a", b"  ")
+#: What users give by mistake, by its first bytes.
+_MISTAKES = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Office document; save it as CSV or plain text",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
     b"\x04\x22\x4d\x18": "compressed with lz4; unpack it, or use gzip",
     b"{\\rtf": "rich text; save it as plain text",
     b"%PDF": "a PDF; save it as plain text",
-}
-# UTF-32 comes first, since its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 _BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
 
@@ -53,39 +39,31 @@ def quote(line: str) -> str:
 
 
 def read_text(path: Path, notes: list[str] | None = None) -> str:
-    """A whole small file, with `\\n` for every line end.
-
-    What is not Unicode is read as Windows-1252, and `notes` is told.
-    """
-    with _open(path) as (stream, encoding):
-        data: bytes = stream.read(MAX_TEXT_BYTES + 1)
-    if len(data) > MAX_TEXT_BYTES:
-        raise InputError(f"{path} holds more than {MAX_TEXT_BYTES >> 20} MiB, the limit here")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            raise InputError(f"{path} is not valid {encoding}: {error.reason}") from None
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-        if notes is not None:
-            notes.append(
-                f"warning: {path} is not Unicode and was read as Windows-1252. "
-                "If letters come out wrong, save it as UTF-8."
-            )
+    """A whole small file, with `\\n` for every line end. `notes` is told if it is not Unicode."""
+    with _open(path, MAX_TEXT_BYTES + 1) as (data, stream):
+        if len(data) > MAX_TEXT_BYTES:
+            raise InputError(f"{path} holds more than {MAX_TEXT_BYTES >> 20} MiB, the limit here")
+        stream.reconfigure(newline="")
+        text = stream.read()
+    if notes is not None and not stream.encoding.lower().startswith("utf"):
+        notes.append(
+            f"warning: {path} is not Unicode and was read as {stream.encoding}. "
+            "If letters come out wrong, save it as UTF-8."
+        )
     # The byte 0x1A is how DOS tools, such as `copy a+b`, end a file.
     text = text.replace(_BOM, "").removesuffix("\x1a")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_head(path: Path, chars: int = _BLOCK_CHARS) -> str:
-    """The start of a file of any size."""
-    with _open_text(path) as stream:
-        return _plain(stream.read(chars))
+def read_head(path: Path) -> str:
+    """The first megabyte of a file of any size."""
+    with _open(path, _BLOCK_CHARS) as (_, stream):
+        return _plain(stream.read(_BLOCK_CHARS))
 
 
 def read_lines(path: Path) -> Iterator[list[str]]:
     """The lines of a file of any size, in batches and without their ends."""
-    with _open_text(path) as stream:
+    with _open(path, _BLOCK_CHARS) as (_, stream):
         rest = ""
         while block := stream.read(_BLOCK_CHARS):
             lines = (rest + _plain(block)).split("\n")
@@ -98,61 +76,52 @@ def read_lines(path: Path) -> Iterator[list[str]]:
 
 
 def _plain(text: str) -> str:
-    """Without the marks of joined files, and the spaces that a web page or a mail puts in."""
+    """Without the byte-order marks of joined files, or the no-break spaces of a web page."""
     return text.replace(_BOM, "").replace("\N{NO-BREAK SPACE}", " ")
 
 
 @contextmanager
-def _open_text(path: Path) -> Iterator[io.TextIOWrapper]:
-    # Undecodable bytes can only be in prose, such as a translated message: the figures are ASCII.
-    with _open(path) as (stream, encoding), io.TextIOWrapper(stream, encoding, "replace") as text:
-        yield text
+def _open(path: Path, head_bytes: int) -> Iterator[tuple[bytes, io.TextIOWrapper]]:
+    """The first bytes after decompression, and the whole text in the encoding that they have."""
+    # Imported late, so that a command that reads no file starts quickly.
+    import chardet
+    from xopen import xopen
 
-
-@contextmanager
-def _open(path: Path) -> Iterator[tuple[Any, str]]:
-    """The decompressed bytes and their encoding. A failure to read becomes an `InputError`."""
     try:
         if path.exists() and not path.is_file():
             # A file is read once to recognise it and again to parse it, which a pipe cannot do.
             kind = "a folder" if path.is_dir() else "a pipe or a device; save it first"
             raise InputError(f"{path} is not a file but {kind}")
-        with ExitStack() as stack:
-            stream: Any = stack.enter_context(path.open("rb"))
-            head = _peek(stream)
-            for magic, decompress in _DECOMPRESSORS.items():
-                if head.startswith(magic):
-                    stream = stack.enter_context(decompress(stream))
-            yield stream, _encoding(path, _peek(stream))
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+        # A descriptor has no name, so xopen goes by the content and not by the suffix.
+        with open(os.open(path, os.O_RDONLY), "rb") as file, xopen(file, "rb", threads=0) as data:
+            head = data.read(head_bytes)
+            data.seek(0)
+            encoding = chardet.detect(
+                head.translate(_HARMLESS_CONTROLS),
+                max_bytes=head_bytes,
+                include_encodings=_ENCODINGS,
+            )["encoding"]
+            if not head or encoding is None or head.startswith(tuple(_MISTAKES)):
+                raise InputError(f"{path} is {_describe_non_text(head)}")
+            # Bytes that cannot be decoded are in prose, if anywhere: the figures are ASCII.
+            with io.TextIOWrapper(data, encoding, "replace") as stream:
+                yield head, stream
+    except InputError:
+        raise
+    except Exception as error:  # Each decompressor has error classes of its own.
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"{path}: {error.strerror}") from None
         raise InputError(f"{path} is a damaged or incomplete compressed file: {error}") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
 
 
-def _peek(stream: Any) -> bytes:
-    head: bytes = stream.read(_SNIFF_BYTES)
-    stream.seek(0)
-    return head
-
-
-def _encoding(path: Path, head: bytes) -> str:
-    if not head:
-        raise InputError(f"{path} is empty")
-    for magic, what in _REFUSED.items():
+def _describe_non_text(head: bytes) -> str:
+    for magic, what in _MISTAKES.items():
         if head.startswith(magic):
-            raise InputError(f"{path} is {what}")
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if b"\0" not in head:
-        return "utf-8"
-    # UTF-16 without a mark: mostly ASCII, so one byte of most pairs is zero, and always the same.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50:
-        return "utf-16-le" if odd > even else "utf-16-be"
+            return what
     # Every WAL page starts with a magic number between 0xD000 and 0xD1FF.
     if head[1:2] in (b"\xd0", b"\xd1"):
-        raise InputError(f"{path} looks like a WAL segment; give the output of pg_waldump for it")
-    line = head.count(b"\n", 0, head.index(0)) + 1
-    raise line_error(path, line, "a zero byte; this is a binary file, not text")
+        return "probably a WAL segment; give the output of pg_waldump for it"
+    if (zero := head.find(0)) >= 0:
+        line = head.count(b"\n", 0, zero) + 1
+        return f"a binary file, not text (line {line}: a zero byte)"
+    return "a binary file, not text" if head else "empty"

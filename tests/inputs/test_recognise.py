@@ -2,6 +2,7 @@ import gzip
 import os
 
 import pytest
+from xopen import xopen
 
 from sim.common import text
 from sim.common.errors import InputError
@@ -32,7 +33,9 @@ def test_figures_quoted_in_a_comment_leave_a_file_toml(save):
         (b"\n \n", "only blank lines"),
         (b"\nhello\n", "line 2 with 'hello'"),
         (b"PK\x03\x04rest", "zip archive"),
-        (b"\x28\xb5\x2f\xfdrest", "zstd"),
+        (b"\x28\xb5\x2f\xfdrest", "damaged or incomplete compressed"),
+        (b"\x04\x22\x4d\x18rest", "lz4"),
+        (b"{\\rtf1 text}", "rich text"),
         (b"\x10\xd1\x06\x00\x01" + bytes(500), "WAL segment"),
         (b"one\ntwo\x00" + bytes(50), "line 2: a zero byte"),
         (gzip.compress(bytes(range(32, 127)) * 50)[:-30], "incomplete compressed"),
@@ -69,3 +72,24 @@ def test_size_limits_count_the_decompressed_bytes(save, monkeypatch):
         text.read_text(path)
     with pytest.raises(InputError, match="a line of over 1 MiB"):
         list(text.read_lines(path))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("word", ["é", "3µs", "€5", "ÀÉÎx", "„Größe“", "a\xa0b", "\x1b[0mü"])
+def test_a_short_file_keeps_its_few_accented_letters(word, encoding, save):
+    content, notes = f'name = "{word}"\n', []
+    assert text.read_text(save(content.encode(encoding)), notes) == content
+    assert ("not Unicode" in "".join(notes)) == (encoding == "cp1252")
+
+
+def test_an_accented_letter_late_in_a_file_is_kept(save):
+    content = "plain\n" * 400_000 + "Zürich\n"
+    assert text.read_text(save(content.encode("cp1252"))) == content
+    assert [line for lines in text.read_lines(save(content)) for line in lines][-1] == "Zürich"
+
+
+def test_compression_is_known_by_the_content_and_not_the_suffix(save):
+    with xopen(path := save(b"", "a.zst"), "wt", threads=0) as file:
+        file.write("a = 1\n")
+    assert text.read_text(path.rename(path.with_suffix(".gz"))) == "a = 1\n"
+    assert text.read_text(save(b"a = 1\r\r\n\x1a", "unpacked.gz")) == "a = 1\n"

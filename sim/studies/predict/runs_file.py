@@ -1,15 +1,14 @@
 """Reads the pgbench runs that `sim predict` takes, as a script or a spreadsheet saved them."""
 
-import csv
-import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
 from sim.common.errors import InputError
+from sim.common.table import Table, read_table
 from sim.common.text import line_error, quote, read_text
 from sim.inputs.numbers import AmbiguousNumber, decimal_mark, plain_number
 
@@ -36,7 +35,6 @@ COLUMNS = ("workload", *_NUMBERS)
 _EMPTY = {"", "-", "--", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
 _EMPTY |= {"\N{EN DASH}", "\N{EM DASH}"}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "median"}
-_SEPARATORS = ",;\t|"
 
 _Row = tuple[int, list[str]]
 
@@ -77,26 +75,23 @@ class RunsFile:
 def read_runs(path: Path) -> tuple[RunsFile, list[str]]:
     """The runs in a CSV file, and notes for the user."""
     notes: list[str] = []
-    text = read_text(path, notes)
-    separator, header_line = _find_header(path, text)
-    (_, written), *rows = _rows(path, text, separator, header_line)
-    header = _header(path, header_line, written)
+    table = read_table(path, read_text(path, notes), COLUMNS, _canonical)
+    _check_header(path, table)
+    if len(table.rows) > MAX_RUNS:
+        raise InputError(f"{path} has more than {MAX_RUNS:,} runs, the limit")
+    header = list(table.header)
     if "commits_per_sync" not in header:
         notes.append(f"{path} has no column commits_per_sync; it is added.")
-    # Files that were joined repeat their header.
-    rows = [(line, row) for line, row in rows if row != written]
-    notes += _short_rows(path, header, rows)
-    rows = [(line, _padded(path, line, row, len(header))) for line, row in rows]
+        header.append("commits_per_sync")
+    notes += _short_rows(path, table)
+    rows = [(line, row + [""] * (len(header) - len(row))) for line, row in table.rows.items()]
     rows = _without_summaries(path, header, rows, notes)
     if not rows:
         raise InputError(f"{path} has a header but no runs")
     used = [i for i, name in enumerate(header) if name or any(row[i] for _, row in rows)]
     header = [header[i] for i in used]
     rows = [(line, [row[i] for i in used]) for line, row in rows]
-    if "commits_per_sync" not in header:
-        header.append("commits_per_sync")
-        rows = [(line, [*row, ""]) for line, row in rows]
-    _make_numbers_plain(path, header, rows, separator)
+    _make_numbers_plain(path, header, rows, table.separator)
     runs = [_run(path, line, dict(zip(header, row, strict=True))) for line, row in rows]
     return RunsFile(runs, header, [row for _, row in rows]), notes
 
@@ -106,49 +101,6 @@ def _canonical(name: str) -> str:
     folded = unicodedata.normalize("NFKC", name).casefold()
     letters = re.sub(r"[\W_]", "", folded.replace("\N{GREEK SMALL LETTER MU}", "u"))
     return next((ours for ours in COLUMNS if ours.replace("_", "") == letters), name)
-
-
-def _find_header(path: Path, text: str) -> tuple[str, int]:
-    """The separator and the line that name the most columns. A title may stand above."""
-    best_count, best = 1, None
-    for number, line in enumerate(text.split("\n", 200)[:200], 1):
-        for separator in _SEPARATORS:
-            count = len({_canonical(cell) for cell in line.split(separator, 2000)} & {*COLUMNS})
-            if count > best_count:
-                best_count, best = count, (separator, number)
-    if best is None:
-        raise InputError(
-            f"{path} has no header row; expected the columns {', '.join(COLUMNS)}, "
-            "separated by commas, semicolons or tabs"
-        )
-    return best
-
-
-def _rows(path: Path, text: str, separator: str, header_line: int) -> Iterator[_Row]:
-    """The header and the rows below it, each with the line on which it starts."""
-    table = text.split("\n", header_line - 1)[-1]
-    reader = csv.reader(io.StringIO(table), delimiter=separator, skipinitialspace=True)
-    line, count = header_line, 0
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            if any(cell.count("\n") and _holds_row(cell, separator) for cell in cells):
-                raise line_error(path, line, "a quotation mark is not closed")
-            if not _is_decoration(cells):
-                yield line, cells
-                count += 1
-            if count > MAX_RUNS + 1:
-                raise InputError(f"{path} has more than {MAX_RUNS:,} runs, the limit")
-            line = header_line + reader.line_num
-    except csv.Error as error:
-        raise line_error(path, line, f"{error}; is a quotation mark not closed?") from None
-
-
-def _is_decoration(cells: list[str]) -> bool:
-    """A blank row, a rule or a comment. A run may start with "#1", but has at least five cells."""
-    text = "".join(cells)
-    is_comment = text.startswith(("#", "```")) and sum(map(bool, cells)) < 5
-    return is_comment or not text.strip("-:+= ")
 
 
 def _without_summaries(
@@ -164,16 +116,8 @@ def _without_summaries(
     return kept
 
 
-def _holds_row(cell: str, separator: str) -> bool:
-    """Whether a cell of several lines has swallowed a run."""
-    return any(
-        sum(part.strip().isdigit() for part in line.split(separator)) >= 3
-        for line in cell.split("\n")
-    )
-
-
-def _header(path: Path, line: int, written: list[str]) -> list[str]:
-    header = [_canonical(name) for name in written]
+def _check_header(path: Path, table: Table) -> None:
+    header, line = table.header, table.header_line
     for name in COLUMNS:
         if header.count(name) > 1:
             raise line_error(path, line, f"there are two columns named {name}")
@@ -184,11 +128,11 @@ def _header(path: Path, line: int, written: list[str]) -> list[str]:
             raise line_error(
                 path, line, f"no column {name}{hint}; the columns are {', '.join(COLUMNS)}"
             )
-    return header
 
 
-def _short_rows(path: Path, header: list[str], rows: list[_Row]) -> list[str]:
+def _short_rows(path: Path, table: Table) -> list[str]:
     """A run to predict may end before its results. In any other, a cell may have been skipped."""
+    header, rows = table.header, table.rows.items()
     needed = 1 + max(index for index, name in enumerate(header) if name in COLUMNS)
     lines = [line for line, row in rows if len(row) < needed and header[len(row)] != "tps"]
     if not lines:
@@ -197,17 +141,6 @@ def _short_rows(path: Path, header: list[str], rows: list[_Row]) -> list[str]:
         f"warning: {path}, line {lines[0]}: fewer cells than columns, so the last ones are taken "
         "as empty. An empty cell in the middle, such as a scale, needs its separator."
     ]
-
-
-def _padded(path: Path, line: int, row: list[str], width: int) -> list[str]:
-    if any(row[width:]):
-        raise line_error(
-            path,
-            line,
-            f"{len(row)} cells under {width} column names; "
-            "a cell that holds the separator, such as a decimal comma, needs quotation marks",
-        )
-    return row[:width] + [""] * (width - len(row))
 
 
 def _make_numbers_plain(path: Path, header: list[str], rows: list[_Row], separator: str) -> None:
