@@ -44,7 +44,7 @@ def read_text(path: Path, notes: list[str] | None = None) -> str:
         if len(data) > MAX_TEXT_BYTES:
             raise InputError(f"{path} holds more than {MAX_TEXT_BYTES >> 20} MiB, the limit here")
         stream.reconfigure(newline="")
-        text = stream.read()
+        text = _refuse_zeros(path, stream.read())
     if notes is not None and not stream.encoding.lower().startswith("utf"):
         notes.append(
             f"warning: {path} is not Unicode and was read as {stream.encoding}. "
@@ -58,7 +58,7 @@ def read_text(path: Path, notes: list[str] | None = None) -> str:
 def read_head(path: Path) -> str:
     """The first megabyte of a file of any size."""
     with _open(path, _BLOCK_CHARS) as (_, stream):
-        return _plain(stream.read(_BLOCK_CHARS))
+        return _plain(_refuse_zeros(path, stream.read(_BLOCK_CHARS)))
 
 
 def read_lines(path: Path) -> Iterator[list[str]]:
@@ -73,6 +73,13 @@ def read_lines(path: Path) -> Iterator[list[str]]:
             yield lines
         if rest:
             yield [rest]
+
+
+def _refuse_zeros(path: Path, text: str) -> str:
+    if (zero := text.find("\0")) >= 0:
+        cause = "a zero byte; this is a binary or damaged file, not text"
+        raise line_error(path, text.count("\n", 0, zero) + 1, cause)
+    return text
 
 
 def _plain(text: str) -> str:

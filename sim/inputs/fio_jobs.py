@@ -69,7 +69,8 @@ def _reports(path: Path, text: str) -> Iterator[dict[str, Any]]:
         try:
             value, position = json.JSONDecoder().raw_decode(text, start.start())
         except json.JSONDecodeError as error:
-            cut = error.pos >= len(text.rstrip()) or "Unterminated" in error.msg
+            rest = text[error.pos :].strip()
+            cut = "\n" not in rest and not rest.endswith(("}", "]"))
             cause = "the report is cut short" if cut else f"invalid JSON: {error.msg}"
             raise line_error(path, error.lineno, cause) from None
         except (RecursionError, ValueError):

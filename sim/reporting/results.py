@@ -1,6 +1,5 @@
 """Reads results back, checks them, and splits them into scenarios that can be ranked."""
 
-import csv
 import io
 import json
 import math
@@ -14,6 +13,7 @@ import pandas as pd
 from sim.common.errors import InputError
 from sim.common.install import require_extra
 from sim.common.output import RESULTS_FORMAT, from_cell
+from sim.common.table import Table, read_table
 from sim.common.text import read_text
 from sim.config.points import SETTINGS
 from sim.running.study import Study
@@ -28,54 +28,48 @@ _TEXT_COLUMNS = {
     "settings",
     "provenance",
 }
+#: Columns by which the header is found.
+_NAMES = ("design", "device", "workload", "clients", "tps", "replay_s")
 _DECIMAL = re.compile(r"\d+([.,])\d+")
 
 
 def read_frame(file: Path) -> pd.DataFrame:
     """A CSV, JSON or Parquet file of results, not yet checked."""
-    text = None if file.suffix.lower() == ".parquet" else read_text(file).lstrip()
+    text = None if file.suffix.lower() == ".parquet" else read_text(file)
+    is_csv = text and not text.lstrip().startswith(("[", "{"))
+    table = read_table(file, text or "", _NAMES) if is_csv else None
     try:
         if text is None:
             require_extra("pyarrow", "parquet", "Parquet")
             return pd.read_parquet(io.BytesIO(file.read_bytes()))
-        if not text.startswith(("[", "{")):
-            return _read_csv(text)
+        if table is not None:
+            return _read_csv(table)
         rows = json.loads(text)
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
             raise InputError("not the results of a sweep: expected a list of rows")
         return pd.DataFrame(rows)
-    except (ValueError, csv.Error, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{file}: {str(error).strip()}") from None
 
 
-def _read_csv(text: str) -> pd.DataFrame:
-    """Also as a spreadsheet saves it: semicolons or tabs, decimal commas, a title on top."""
-    lines = text.splitlines(keepends=True)
-    start = next((i for i, line in enumerate(lines[:20]) if "_ci95" in line.lower()), None)
-    if start is None:
-        raise InputError("not the results of a sweep: there is no header with tps_ci95")
-    delimiter = max(",;\t", key=lines[start].count)
-    rows = csv.reader(lines[start:], delimiter=delimiter)
-    header = [name.strip().lower() for name in next(rows, [])]
-    cells = []
+def _read_csv(table: Table) -> pd.DataFrame:
+    """Also as a spreadsheet saves it, with decimal commas."""
+    rows = []
     marks: dict[str, str] = {}
-    for row in rows:
-        if not any(cell.strip() for cell in row):
-            continue
-        if len(row) < len(header) or any(row[len(header) :]):
-            raise InputError(
-                f"line {start + rows.line_num} has {len(row)} cells, expected {len(header)}"
-            )
-        for name, cell in zip(header, row, strict=False):
-            if name not in _TEXT_COLUMNS and (decimal := _DECIMAL.fullmatch(cell.strip())):
-                marks.setdefault(decimal[1], f"{name} is {cell} in line {start + rows.line_num}")
-        if len(marks) > 1:
-            raise InputError(
-                f"{' and '.join(marks.values())}: save it with one decimal mark, and without "
-                "thousands separators"
-            )
-        cells.append({n: _cell(n, cell.strip()) for n, cell in zip(header, row, strict=False) if n})
-    return pd.DataFrame(cells, columns=[name for name in dict.fromkeys(header) if name])
+    for line, row in table.rows.items():
+        if len(row) < len(table.header):
+            raise InputError(f"line {line} has {len(row)} cells, expected {len(table.header)}")
+        cells = {name: cell for name, cell in zip(table.header, row, strict=True) if name}
+        for name, cell in cells.items():
+            if name not in _TEXT_COLUMNS and (decimal := _DECIMAL.fullmatch(cell)):
+                marks.setdefault(decimal[1], f"{name} is {cell} in line {line}")
+        rows.append({name: _cell(name, cell) for name, cell in cells.items()})
+    if len(marks) > 1:
+        raise InputError(
+            f"{' and '.join(marks.values())}: save it with one decimal mark, and without "
+            "thousands separators"
+        )
+    return pd.DataFrame(rows, columns=[name for name in dict.fromkeys(table.header) if name])
 
 
 def _cell(column: str, cell: str) -> object:

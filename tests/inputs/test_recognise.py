@@ -93,3 +93,9 @@ def test_compression_is_known_by_the_content_and_not_the_suffix(save):
         file.write("a = 1\n")
     assert text.read_text(path.rename(path.with_suffix(".gz"))) == "a = 1\n"
     assert text.read_text(save(b"a = 1\r\r\n\x1a", "unpacked.gz")) == "a = 1\n"
+
+
+@pytest.mark.parametrize("read", [text.read_text, text.read_head])
+def test_one_zero_byte_in_plain_text_is_refused(save, read):
+    with pytest.raises(InputError, match="line 101: a zero byte"):
+        read(save("some plain text\n" * 100 + "a\0b\n"))
