@@ -46,6 +46,8 @@ def main(
         for key, title in _FIELDS.items():
             if found[key] is not None:
                 print(f"{title:<21}{found[key]}")
+        if found["whole_blocks"]:
+            print(f"{'layout':<21}whole blocks")
 
     def on_record(lsn: int, payload: bytes) -> None:
         nonlocal count, payload_bytes

@@ -9,6 +9,8 @@ from rust_core import Region, Wal, _without
 from sim.common.errors import unknown
 
 POLICIES = ("flush-per-insert", "flush-per-commit", "streaming")
+#: The smallest region on which the log has each format.
+FORMAT_SIZES = {1: 512, 2: 4160}
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,12 @@ class Mutant:
     workload: str
     #: The policies that run the broken call.
     policies: tuple[str, ...] = POLICIES
+    #: The formats of the log that do. The example logs have just one.
+    formats: tuple[int, ...] = (1,)
 
 
 def _removal(site: Site, fault: str, workload: str, policies: tuple[str, ...] = POLICIES) -> Mutant:
-    return Mutant(Broken(site), fault, workload, policies)
+    return Mutant(Broken(site), fault, workload, policies, tuple(FORMAT_SIZES))
 
 
 def _example(log: type[Example], workload: str) -> Mutant:
@@ -76,6 +80,12 @@ MUTANTS = {
     ),
     "recovery-rewrite": _removal(
         Site("recovery.rs", "ntstore"), "Recovery leaves what it read in the cache", "restart"
+    ),
+    "recovery-flush": Mutant(
+        Broken(Site("recovery.rs", "flush")),
+        "Recovery does not flush the header that it read",
+        "restart",
+        formats=(2,),
     ),
     "recovery-fence": _removal(
         Site("recovery.rs", "fence"), "Recovery does not fence what it read", "restart"
@@ -114,3 +124,8 @@ def log_named(name: str) -> Any:
 def is_example(name: str) -> bool:
     log = log_named(name)
     return isinstance(log, type) and issubclass(log, Example)
+
+
+def format_at(size_bytes: int) -> int:
+    """The format of a new log on a region of this size."""
+    return max(each for each, least_bytes in FORMAT_SIZES.items() if size_bytes >= least_bytes)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, precondition, rule
 
-from crashsim._logs.catalog import POLICIES, log_named
+from crashsim._logs.catalog import FORMAT_SIZES, MUTANTS, POLICIES, format_at, log_named
 from crashsim._logs.driver import Driver, reopen
-from crashsim._logs.examples import footprint
+from crashsim._logs.examples import LINE_BYTES, footprint
 from crashsim._logs.oracle import Record, check_promise
 from crashsim._stateful import Crashing, Life
 from crashsim.strategies import Crash, crashes, payloads
@@ -33,6 +33,8 @@ class LogMachine(Crashing):
     ) -> None:
         super().__init__()
         self._kind, self._policies, self._model = log_named(log), policies, model
+        if log in MUTANTS:
+            self.sizes = [size for size in self.sizes if format_at(size) in MUTANTS[log].formats]
         #: How often each situation that matters came up.
         self.reached: Counter[str] = Counter() if reached is None else reached
         #: What was done, in words.
@@ -56,7 +58,9 @@ class LogMachine(Crashing):
         self._begin(mem)
         self._tell(f"create a log of {len(mem)} bytes{self._in_policy()}")
         log = self._kind.create(mem, policy=self._policy)
-        self._first_lsn = log.start_lsn
+        self._format = format_at(len(mem))
+        #: Format 2 has moved the header's second copy from before the ring to after it.
+        self._ring_offset = LINE_BYTES if self._format == 2 else log.start_lsn
         self._ring_bytes = len(mem) - log.start_lsn
         self._life.promise(("recovered", []))
         self._life.structure = Driver(log, self._life.promise)
@@ -125,7 +129,7 @@ class LogMachine(Crashing):
 
     def _lap(self, end_lsn: int) -> int:
         """The lap of the last byte before `end_lsn`."""
-        return int(max(0, end_lsn - 1 - self._first_lsn) // self._ring_bytes)
+        return int(max(0, end_lsn - 1 - self._ring_offset) // self._ring_bytes)
 
     def _pick_lsn(self, back: int) -> int:
         """The log's end, or a live record that many before it."""
@@ -148,15 +152,17 @@ class LogMachine(Crashing):
         if lsn not in self._written:
             return False
         payloads, before = self._written[lsn]
-        start, length = (lsn - self._first_lsn) % self._ring_bytes, footprint(payloads[0])
-        old, new = (2 * memory[self._first_lsn :] for memory in (before, image))
+        start, length = (lsn - self._ring_offset) % self._ring_bytes, footprint(payloads[0])
+        old, new = (
+            2 * memory[self._ring_offset :][: self._ring_bytes] for memory in (before, image)
+        )
         return old[start : start + length] != new[start : start + length]
 
 
 class WalMachine(LogMachine):
-    """All that the real log can do, on rings so small that they wrap often."""
+    """All that the real log can do, in both formats, on rings so small that they wrap often."""
 
-    sizes = (512, 576, 1024, 2048)
+    sizes = (FORMAT_SIZES[1], FORMAT_SIZES[2], 576, 1024, 2048, FORMAT_SIZES[2] + LINE_BYTES)
 
     def _in_policy(self) -> str:
         return f", {self._policy}"
@@ -170,6 +176,18 @@ class WalMachine(LogMachine):
         lsn = self._pick_lsn(back)
         self._tell(f"truncate before LSN {lsn}")
         self._driver.truncate(lsn)
+
+    @precondition(lambda self: self._format == 2)
+    @rule(payload=_ANY)
+    def append_at_the_ring_end(self, payload: bytes) -> None:
+        """Even the smallest ring of format 2 is too long for short records to go round it often."""
+        while (left_bytes := self._bytes_before_wrap()) > 256:
+            self._append([b"\x5a" * min(left_bytes - 128, 2000)], commit=True)
+        self._life.end_step()
+        self._append([payload], commit=True)
+
+    def _bytes_before_wrap(self) -> int:
+        return int((self._ring_offset - self._driver.log.end_lsn) % self._ring_bytes)
 
     @rule()
     def close_and_open(self) -> None:

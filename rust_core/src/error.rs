@@ -1,7 +1,7 @@
 //! Everything that can go wrong with a log.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{Label, Lsn};
 
@@ -138,4 +138,25 @@ pub enum Error {
         /// What the operating system said.
         source: io::Error,
     },
+
+    /// A wait was ended by [`Wal::cancel_waits`](crate::Wal::cancel_waits).
+    #[error("the log is being closed")]
+    Closing,
+
+    /// A call on a [`Medium`](crate::Medium) failed. `?` makes this of a flush's or a fence's error.
+    #[error("the medium failed: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl Error {
+    /// Names the file in an error of the operating system.
+    pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| {
+            let path = path.to_owned();
+            match source.kind() {
+                io::ErrorKind::WouldBlock => Self::Locked { path },
+                _ => Self::File { path, source },
+            }
+        }
+    }
 }

@@ -23,7 +23,11 @@ pub use label::Label;
 pub use lsn::Lsn;
 pub use medium::emulated::{CrashImages, Model, Region};
 pub use medium::mapped::Mapped;
+#[cfg(loom)]
+pub use medium::mapped::group_sync::GroupSync;
 pub use medium::{Durability, LINE_BYTES, Medium, WORD_BYTES, checksum};
+#[cfg(loom)]
+pub use sync::set_loom_timeouts;
 pub use wal::{
     Ending, Inspection, MAX_PADDING_BYTES, Options, Policy, Records, Stats, Wal, footprint_bytes,
 };

@@ -2,11 +2,14 @@
 //! them. Under the scheduler each operation is a point where another thread may run, and nothing
 //! really blocks, since the thread that would end the wait is paused.
 //!
+//! A saved violation holds the scheduler's choice at each such point. So a call of the log that has
+//! been released must keep its number and order of operations here, or those files stop replaying.
+//!
 //! Locks ignore poisoning: the log marks itself failed when a writer panics.
 
 use std::sync::atomic::Ordering;
 use std::sync::{LockResult, PoisonError, TryLockResult};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[cfg(loom)]
 use loom::{hint, sync as base};
@@ -45,14 +48,73 @@ pub(crate) fn fence() {
     base::atomic::fence(Ordering::SeqCst);
 }
 
-/// Stands where a [`fence`] is left out, and a wait's time limit makes up for it. Loom has no
-/// clock, so it gets the fence, and still checks that no other wake-up can be lost.
+/// Keeps only the compiler from reordering. It stands where a [`fence`] would cost too much, and the
+/// time limit of a wait makes up for it.
 #[inline(always)]
-pub(crate) fn fence_for_loom() {
-    if cfg!(loom) {
+pub(crate) fn compiler_fence() {
+    #[cfg(loom)]
+    if !LOOM_TIMEOUTS.get() {
         fence();
-    } else {
-        std::sync::atomic::compiler_fence(Ordering::SeqCst);
+    }
+    std::sync::atomic::compiler_fence(Ordering::SeqCst);
+}
+
+#[cfg(loom)]
+thread_local! {
+    /// Loom runs all of a model's threads on the thread of its test.
+    static LOOM_TIMEOUTS: std::cell::Cell<bool> = const { std::cell::Cell::new(true) };
+}
+
+/// Chooses which protocol loom checks.
+///
+/// With timeouts it is the shipped one. Loom has no clock, so a wait's first nap ends once another
+/// thread has had a turn, and later ones when the test calls `Wal::time_out_naps`. That would hide a
+/// missing notification. So without timeouts no nap ends unless it is notified, and
+/// `compiler_fence` is a real fence, which closes the one race that the timeouts are there for.
+#[cfg(loom)]
+pub fn set_loom_timeouts(timeouts: bool) {
+    LOOM_TIMEOUTS.set(timeouts);
+}
+
+/// The timed waits that make up one long wait.
+pub(crate) struct Naps {
+    deadline: Option<Instant>,
+    taken: u32,
+}
+
+impl Naps {
+    /// A notification can be missed only as a wait begins, so the first nap is the short one.
+    const FIRST: Duration = Duration::from_micros(100);
+    const LATER: Duration = Duration::from_millis(100);
+    /// A chosen interleaving must not depend on the clock, so there a timeout is this many naps. The
+    /// scheduler takes 2,000 in a row for a deadlock.
+    const WITHOUT_A_CLOCK: u32 = if cfg!(loom) { 1 } else { 100 };
+
+    pub(crate) fn lasting(timeout: Option<Duration>) -> Self {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let at_once = timeout == Some(Duration::ZERO);
+        let taken = if at_once { Self::WITHOUT_A_CLOCK } else { 0 };
+        Self { deadline, taken }
+    }
+}
+
+impl Iterator for Naps {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        self.taken = self.taken.saturating_add(1);
+        let nap = match self.taken {
+            1 => Self::FIRST,
+            _ => Self::LATER,
+        };
+        let Some(deadline) = self.deadline else {
+            return Some(nap);
+        };
+        if cfg!(loom) || schedule::is_active() {
+            return (self.taken <= Self::WITHOUT_A_CLOCK).then_some(nap);
+        }
+        let left = deadline.saturating_duration_since(Instant::now());
+        (!left.is_zero()).then(|| nap.min(left))
     }
 }
 
@@ -119,12 +181,29 @@ impl Condvar {
         if schedule::is_active() {
             return self.wait(mutex, guard);
         }
+        // Loom's own timed wait never times out.
+        #[cfg(loom)]
+        if LOOM_TIMEOUTS.get() && limit == Naps::FIRST {
+            drop(guard);
+            loom::thread::yield_now();
+            return mutex.lock();
+        }
         let woken = self.0.wait_timeout(guard, limit);
         woken.unwrap_or_else(PoisonError::into_inner).0
     }
 
     pub(crate) fn notify_all(&self) {
         self.0.notify_all();
+    }
+
+    /// Notifies of a change that was made without `mutex`. The scheduler's waiters poll, so under it
+    /// this is not even a step.
+    pub(crate) fn notify_all_locking<T>(&self, mutex: &Mutex<T>) {
+        if !schedule::is_active() {
+            // A waiter that has looked, and is not yet asleep, holds the lock.
+            drop(mutex.lock());
+            self.0.notify_all();
+        }
     }
 }
 
@@ -139,6 +218,12 @@ impl Atomic {
     #[inline]
     pub(crate) fn load(&self) -> u64 {
         step();
+        self.0.load(Ordering::Acquire)
+    }
+
+    /// A load that is no step of the scheduler, for assertions.
+    #[inline]
+    pub(crate) fn peek(&self) -> u64 {
         self.0.load(Ordering::Acquire)
     }
 

@@ -9,10 +9,11 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use loom::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use loom::thread::{self, ThreadId};
-use pmwal::{Durability, Error, Lsn, Medium, Policy, Wal, checksum};
+use pmwal::{Durability, Error, GroupSync, Lsn, Medium, Policy, Wal, checksum, set_loom_timeouts};
 
 const SIZE_BYTES: usize = 512;
 const UNWRITTEN: u8 = 0xEE;
@@ -138,8 +139,31 @@ impl Medium for Handle {
 
 type Actor = fn(&Wal<Handle>, &Memory);
 
-/// Runs `setup`, and then the actors side by side. Loom itself reports a lost wake-up, as a deadlock.
+#[derive(Clone, Copy, PartialEq)]
+enum Protocol {
+    /// No fence follows a commit's store, and naps time out: at the latest when a thread ends.
+    Shipped,
+    /// With that fence, no nap needs to time out. So loom reports any missing notification.
+    Fenced,
+    /// As shipped, but only the first nap of a wait times out.
+    Broken,
+}
+
+/// Runs `setup`, and then the actors side by side. Loom reports a lost wake-up as a deadlock.
 fn model(preemptions: usize, setup: Actor, actors: &'static [Actor]) {
+    // Timeouts add so many interleavings that there is time for one preemption less.
+    model_of(Protocol::Shipped, preemptions - 1, setup, actors);
+    model_of(Protocol::Fenced, preemptions, setup, actors);
+}
+
+fn model_of(protocol: Protocol, preemptions: usize, setup: Actor, actors: &'static [Actor]) {
+    set_loom_timeouts(protocol != Protocol::Fenced);
+    let act = move |actor: Actor, wal: &Wal<Handle>, memory: &Memory| {
+        actor(wal, memory);
+        if protocol == Protocol::Shipped {
+            wal.time_out_naps();
+        }
+    };
     for &policy in Policy::ALL {
         let mut builder = loom::model::Builder::new();
         builder.preemption_bound = Some(preemptions);
@@ -149,10 +173,10 @@ fn model(preemptions: usize, setup: Actor, actors: &'static [Actor]) {
             setup(&wal, &memory);
             let spawn = |&actor: &Actor| {
                 let (wal, memory) = (wal.clone(), memory.clone());
-                thread::spawn(move || actor(&wal, &memory))
+                thread::spawn(move || act(actor, &wal, &memory))
             };
             let others: Vec<_> = actors[1..].iter().map(spawn).collect();
-            actors[0](&wal, &memory);
+            act(actors[0], &wal, &memory);
             others.into_iter().for_each(|other| other.join().unwrap());
         });
     }
@@ -175,11 +199,30 @@ fn appends_and_idles(wal: &Wal<Handle>, _: &Memory) {
     wal.append(b"idle").unwrap();
 }
 
+fn fills(wal: &Wal<Handle>, _: &Memory) {
+    wal.append_and_commit(&[1; 232]).unwrap();
+}
+
+fn truncates(wal: &Wal<Handle>, _: &Memory) {
+    wal.truncate(Lsn::from(128 + 256)).unwrap();
+}
+
 #[test]
 fn a_commit_returns_only_when_all_before_it_is_durable() {
     model(4, nothing, &[commits_at_once, commits_at_once]);
     model(4, nothing, &[commits_at_once, appends_then_commits]);
     model(4, nothing, &[appends_then_commits, appends_then_commits]);
+}
+
+#[test]
+#[should_panic(expected = "deadlock")]
+fn without_its_timeouts_the_shipped_protocol_would_lose_a_wake_up() {
+    model_of(
+        Protocol::Broken,
+        3,
+        nothing,
+        &[commits_at_once, commits_at_once],
+    );
 }
 
 #[test]
@@ -224,12 +267,6 @@ fn a_failed_fence_wakes_the_others_and_acknowledges_nothing_that_it_lost() {
 
 #[test]
 fn a_reader_never_meets_the_writer_that_reuses_its_bytes() {
-    fn fills(wal: &Wal<Handle>, _: &Memory) {
-        wal.append_and_commit(&[1; 232]).unwrap();
-    }
-    fn truncates(wal: &Wal<Handle>, _: &Memory) {
-        wal.truncate(Lsn::from(128 + 256)).unwrap();
-    }
     fn wraps(wal: &Wal<Handle>, _: &Memory) {
         let outcome = wal.append_and_commit(&[2; 232]);
         assert!(matches!(outcome, Ok(_) | Err(Error::LogFull { .. })));
@@ -243,4 +280,105 @@ fn a_reader_never_meets_the_writer_that_reuses_its_bytes() {
         }
     }
     model(2, fills, &[reads, truncates, wraps]);
+}
+
+#[test]
+fn a_commit_wakes_the_wait_for_it() {
+    fn follows(wal: &Wal<Handle>, memory: &Memory) {
+        assert!(wal.wait_durable(Lsn::from(128), None).unwrap());
+        assert!(memory.is_durable(Lsn::from(128), b"at once"));
+    }
+    model(4, nothing, &[follows, commits_at_once]);
+}
+
+#[test]
+fn a_wait_that_times_out_disturbs_no_commit() {
+    fn gives_up(wal: &Wal<Handle>, memory: &Memory) {
+        let is_durable = wal.wait_durable(Lsn::from(128), Some(Duration::from_secs(1)));
+        assert!(!is_durable.unwrap() || memory.is_durable(Lsn::from(128), b"at once"));
+    }
+    let actors: &[Actor] = &[gives_up, commits_at_once, commits_at_once];
+    model_of(Protocol::Shipped, 1, nothing, actors);
+}
+
+#[test]
+fn a_truncation_wakes_the_wait_for_room() {
+    fn waits(wal: &Wal<Handle>, _: &Memory) {
+        assert!(wal.wait_for_room(232, None).unwrap());
+        wal.append(&[2; 232]).unwrap();
+    }
+    model(4, fills, &[waits, truncates]);
+}
+
+#[test]
+fn a_failure_or_a_cancellation_ends_both_waits() {
+    fn waits_for_a_commit(wal: &Wal<Handle>, _: &Memory) {
+        let outcome = wal.wait_durable(wal.end_lsn(), None);
+        assert!(matches!(
+            outcome,
+            Err(Error::Failed { .. } | Error::Closing)
+        ));
+    }
+    fn waits_for_room(wal: &Wal<Handle>, _: &Memory) {
+        let outcome = wal.wait_for_room(232, None);
+        assert!(matches!(
+            outcome,
+            Err(Error::Failed { .. } | Error::Closing)
+        ));
+    }
+    fn fails(wal: &Wal<Handle>, memory: &Memory) {
+        memory.fail_fence.store(true, Relaxed);
+        wal.truncate(wal.end_lsn()).unwrap_err();
+    }
+    fn cancels(wal: &Wal<Handle>, _: &Memory) {
+        wal.cancel_waits();
+    }
+    model(3, fills, &[waits_for_a_commit, fails]);
+    model(3, fills, &[waits_for_a_commit, cancels]);
+    model(3, fills, &[waits_for_room, fails]);
+    model(3, fills, &[waits_for_room, cancels]);
+}
+
+/// Three threads each write and then ask for a sync, of which the one with this number fails.
+fn share_syncs(failing_sync: u64) {
+    #[derive(Default)]
+    struct Disk {
+        group: GroupSync,
+        /// A bit for each thread.
+        written: AtomicU64,
+        synced: AtomicU64,
+        syncs: AtomicU64,
+    }
+    let commit = move |disk: &Disk, mine: u64| {
+        disk.written.fetch_or(mine, Relaxed);
+        let outcome = disk.group.sync(|| {
+            // Like the kernel, a sync does not try again what an earlier one failed to write.
+            let covered = disk.written.swap(0, Relaxed);
+            if disk.syncs.fetch_add(1, Relaxed) + 1 == failing_sync {
+                return Err(io::Error::other("lost"));
+            }
+            disk.synced.fetch_or(covered, Relaxed);
+            Ok(())
+        });
+        match outcome {
+            Ok(()) => assert_ne!(disk.synced.load(Relaxed) & mine, 0),
+            Err(_) => assert_eq!(disk.syncs.load(Relaxed), failing_sync),
+        }
+    };
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(2);
+    builder.check(move || {
+        let disk = Arc::new(Disk::default());
+        let others = [2, 4].map(|mine| {
+            let disk = disk.clone();
+            thread::spawn(move || commit(&disk, mine))
+        });
+        commit(&disk, 1);
+        others.into_iter().for_each(|other| other.join().unwrap());
+    });
+}
+
+#[test]
+fn a_shared_sync_covers_each_caller_or_fails_it() {
+    [u64::MAX, 1, 2].into_iter().for_each(share_syncs);
 }

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from crashsim._logs import fuzz
-from crashsim._logs.catalog import MUTANTS, POLICIES, SOUND
+from crashsim._logs.catalog import MUTANTS, POLICIES, SOUND, format_at
 from crashsim._logs.machines import LogMachine, WalMachine
 
 QUICK = settings(
@@ -32,10 +32,17 @@ def command(*arguments):
     return subprocess.run(words, capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize("policies", [*zip(POLICIES), POLICIES], ids=[*POLICIES, "changing"])
-def test_the_log_keeps_its_promise(policies):
+@pytest.mark.parametrize(
+    ("policies", "log_format"),
+    [*(((policy,), 1) for policy in POLICIES), (POLICIES, 1), (POLICIES, 2)],
+    ids=[*POLICIES, "changing", "changing in format 2"],
+)
+def test_the_log_keeps_its_promise(policies, log_format):
+    class OneFormat(WalMachine):
+        sizes = tuple(size for size in WalMachine.sizes if format_at(size) == log_format)
+
     reached = Counter()
-    run_state_machine_as_test(lambda: WalMachine("wal", policies, "word", reached), settings=QUICK)
+    run_state_machine_as_test(lambda: OneFormat("wal", policies, "word", reached), settings=QUICK)
     assert (
         min(reached[name] for name in ("wraps", "torn records", "second crashes", "retries")) > 0
     ), reached

@@ -5,15 +5,17 @@ from collections import Counter
 import pytest
 
 import crashsim
-from crashsim._logs.catalog import POLICIES
+from crashsim._logs.catalog import FORMAT_SIZES, POLICIES
 from crashsim._logs.driver import Driver, reopen
 from crashsim._logs.workloads import search
-from rust_core import NotALog, Wal
+from rust_core import NotALog, Region, Wal, _with_log_format_1
 
 pytestmark = pytest.mark.parametrize("policy", POLICIES)
+both_formats = pytest.mark.parametrize("size", FORMAT_SIZES.values(), ids=["v1", "v2"])
 
 
-def test_an_interrupted_create_leaves_an_empty_log_or_none(policy):
+@both_formats
+def test_an_interrupted_create_leaves_an_empty_log_or_none(policy, size):
     outcomes = set()
 
     def program(mem):
@@ -27,11 +29,12 @@ def test_an_interrupted_create_leaves_an_empty_log_or_none(policy):
             outcome = "no log"
         outcomes.add((bool(acked), str(outcome)))
 
-    assert crashsim.check(program, recover, size=512).exhaustive
+    assert crashsim.check(program, recover, size=size).exhaustive
     assert outcomes == {(False, "no log"), (False, "[]"), (True, "[]")}
 
 
-def test_a_create_over_an_old_log_leaves_the_old_one_or_an_empty_one(policy):
+@both_formats
+def test_a_create_over_an_old_log_leaves_the_old_one_or_an_empty_one(policy, size):
     outcomes = set()
 
     def setup(mem):
@@ -44,34 +47,87 @@ def test_a_create_over_an_old_log_leaves_the_old_one_or_an_empty_one(policy):
     def recover(mem, acked):
         outcomes.add((bool(acked), *(data for _, data in Wal.open(mem).records())))
 
-    assert crashsim.check(program, recover, size=512, setup=setup).exhaustive
+    assert crashsim.check(program, recover, size=size, setup=setup).exhaustive
     assert outcomes == {(False, b"old"), (False,), (True,)}
 
 
+@pytest.mark.parametrize(
+    ("old_format", "old_size"), [(1, 8192), (1, 512), (2, 4160)], ids=["v1", "short v1", "short v2"]
+)
+@pytest.mark.parametrize("torn_copy", [None, 0, 1])
+def test_a_create_that_moves_the_second_copy_leaves_the_old_log_or_an_empty_one(
+    policy, old_format, old_size, torn_copy
+):
+    old = Region(old_size)
+    wal = _with_log_format_1(lambda: Wal.create(old)) if old_format == 1 else Wal.create(old)
+    while wal.free_bytes:  # to the last line, where the new second copy goes
+        wal.append_and_commit(b"o" * min(wal.free_bytes, wal.max_record_bytes))
+    kept, outcomes = len(list(wal.records())), set()
+    if torn_copy is not None:
+        old.store([0, 64 if old_format == 1 else old_size - 64][torn_copy] + 32, b"torn....")
+
+    def setup(mem):
+        mem.store(0, old.load(0, old_size))
+        mem.persist(0, old_size)
+
+    def program(mem):
+        Wal.create(mem, policy=policy)
+        mem.ack("created")
+
+    def recover(mem, acked):
+        outcomes.add((bool(acked), len(list(Wal.open(mem).records()))))
+
+    assert crashsim.check(program, recover, size=8192, setup=setup).exhaustive
+    assert outcomes == {(False, kept), (False, 0), (True, 0)}
+
+
 @pytest.mark.parametrize("model", ["word", "line", "eadr"])
-def test_truncate_and_close_may_be_interrupted_anywhere(policy, model):
+@both_formats
+def test_truncate_and_close_may_be_interrupted_anywhere(policy, size, model):
     steps = ["append+commit 9", "batch 0 30", "truncate 1", "append 64", "truncate 1", "close"]
-    assert search("wal", policy, steps, size=512, model=model).exhaustive
+    assert search("wal", policy, steps, size=size, model=model).exhaustive
 
 
-def test_a_ring_that_wraps_never_shows_an_earlier_lap(policy):
-    steps = ["append+commit 100", "truncate 1"] * 7
-    assert search("wal", policy, steps, size=512).exhaustive
+@pytest.mark.parametrize(("size", "length", "count"), [(512, 100, 7), (4160, 1500, 4)])
+def test_a_ring_that_wraps_never_shows_an_earlier_lap(policy, size, length, count):
+    steps = [f"append+commit {length}", "truncate 1"] * count
+    assert search("wal", policy, steps, size=size).exhaustive
 
 
-def test_a_retry_of_the_same_payload_revives_nothing(policy):
-    steps = ["append 8", "append 8", "commit"]
-    assert search("wal", policy, steps, ["append+commit 8"], size=512, crashes=2).exhaustive
+def test_a_log_of_whole_blocks_may_be_interrupted_anywhere(policy):
+    def program(mem):
+        driver = Driver(Wal.open(mem, policy), mem.ack)
+        mem.ack(("recovered", []))
+        batch = driver.append([b"one", b"two"], commit=True)
+        driver.truncate(batch[1][0])
+        driver.append([b"three"])
 
+    def recover(mem, acked):
+        reopen(Wal, mem, policy, acked, mem.ack)
 
-def test_what_recovery_found_in_the_cache_survives_a_later_power_cut(policy):
-    steps = ["append+commit 8", "append 8", "truncate 1", "commit"]
-    report = search("wal", policy, steps, size=512, crashes=2, process_crashes=True)
+    def setup(mem):
+        Wal.create(mem, whole_blocks=True)
+
+    report = crashsim.check(program, recover, 16384, setup=setup, crashes=2, process_crashes=True)
     assert report.exhaustive
 
 
-def test_three_writers_lose_nothing(policy):
-    report = search("wal", policy, ["writers 8 20 0"], size=512, schedules=30)
+@both_formats
+def test_a_retry_of_the_same_payload_revives_nothing(policy, size):
+    steps = ["append 8", "append 8", "commit"]
+    assert search("wal", policy, steps, ["append+commit 8"], size=size, crashes=2).exhaustive
+
+
+@both_formats
+def test_what_recovery_found_in_the_cache_survives_a_later_power_cut(policy, size):
+    steps = ["append+commit 8", "append 8", "truncate 1", "commit"]
+    report = search("wal", policy, steps, size=size, crashes=2, process_crashes=True)
+    assert report.exhaustive
+
+
+@both_formats
+def test_three_writers_lose_nothing(policy, size):
+    report = search("wal", policy, ["writers 8 20 0"], size=size, schedules=30)
     assert report.all_states
     assert report.schedules > 1
 

@@ -2,6 +2,8 @@ import json
 import re
 import shutil
 from collections import Counter
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 import crashsim
 from crashsim._logs.catalog import MUTANTS, POLICIES, SOUND, Broken, is_example
 from crashsim._logs.smallest_case import WORKLOADS, hunt
+from rust_core import Region, Wal
 
 SOURCE = Path(__file__).parents[2] / "rust_core" / "src" / "wal"
 SAVED = Path(__file__).parents[1] / "log" / "saved"
@@ -47,10 +50,12 @@ def test_every_mutant_is_caught(name):
 
 
 @pytest.mark.parametrize("name", [name for name in MUTANTS if not is_example(name)])
-def test_a_removal_is_caught_in_each_policy_that_makes_the_call(name):
-    for policy in MUTANTS[name].policies:
+def test_a_removal_is_caught_in_each_policy_and_format_that_makes_the_call(name):
+    mutant = MUTANTS[name]
+    for policy, log_format in product(mutant.policies, mutant.formats):
+        case = replace(WORKLOADS[mutant.workload], log_format=log_format)
         with pytest.raises(crashsim.CrashViolation):
-            WORKLOADS[MUTANTS[name].workload].check(name, policy, "word")
+            case.check(name, policy, "word")
 
 
 @pytest.mark.parametrize("name", SOUND)
@@ -62,8 +67,9 @@ def test_the_sound_logs_pass_the_workloads_of_their_mutants(name):
         if (each.log.__base__ is sound if is_example(key) else name == "wal")
     ]
     assert family
-    for workload in sorted({each.workload for each in family}):
-        assert WORKLOADS[workload].check(name, POLICIES[1], "word").all_states
+    for workload, log_format in sorted({(m.workload, f) for m in family for f in m.formats}):
+        case = replace(WORKLOADS[workload], log_format=log_format)
+        assert case.check(name, POLICIES[1], "word").all_states
 
 
 def test_a_saved_catch_replays(cli, tmp_path):
@@ -104,3 +110,18 @@ def test_a_violation_saved_by_the_first_release_replays(cli, path, monkeypatch, 
     code, out, _ = cli("replay", copy)
     assert code == 1
     assert saved["report"][0].rpartition(": ")[2] in out
+
+    with pytest.raises(crashsim.CrashViolation) as caught:
+        crashsim.replay(copy)
+    caught.value.save(copy)
+    assert cli("replay", copy).code == 1
+    # Only the replay itself gets the old format.
+    Wal.create(region := Region(8192))
+    assert region.load(0, 8) == b"PMWAL\0\2\0"
+
+
+def test_a_saved_catch_in_format_2_replays(cli, tmp_path):
+    code, out, _ = cli("mutants", "recovery-flush", "--save", tmp_path)
+    assert code == 0
+    assert "create in format 2, process crash" in out
+    assert cli("replay", tmp_path / "recovery-flush.json").code == 1

@@ -7,19 +7,26 @@ import pytest
 
 from rust_core import Region, Wal, checksum
 
-GOLDEN = sorted((Path(__file__).parents[2] / "rust_core/tests/data").glob("v1-*.wal"))
+GOLDEN = sorted((Path(__file__).parents[2] / "rust_core/tests/data").glob("v*.wal"))
 
 
 def read_by_the_page(image):
-    magic, version, capacity, salt, epoch, lsn, committed, _, total = struct.unpack_from(
+    magic, version, capacity, salt, epoch, lsn, committed, flags, total = struct.unpack_from(
         "<6sH7Q", image
     )
-    assert (magic, version, total) == (b"PMWAL\0", 1, checksum(image[:56], 0))
-    size = (capacity - 128) // 64 * 64
-    twice = image[128 : 128 + size] * 2
+    assert (magic, total) == (b"PMWAL\0", checksum(image[:56], 0))
+    last_line = capacity // 64 * 64 - 64
+    second_copy, ring, ring_end, unit = {
+        (1, 0): (64, 128, last_line + 64, 8),
+        (2, 0): (last_line, 64, last_line, 8),
+        (2, 2): (last_line, 4096, last_line // 4096 * 4096, 4096),
+    }[version, flags & 2]
+    assert image[second_copy : second_copy + 64] == image[:64]
+    size = ring_end - ring
+    twice = image[ring:ring_end] * 2
     records, batch = [], []
     while True:
-        lap, at = divmod(lsn - 128, size)
+        lap, at = divmod(lsn - ring, size)
         low, tag = struct.unpack_from("<II", twice, at)
         if lsn >= committed and tag != ((salt >> 32) + lap * 0x9E3779B1 + epoch) % 2**32:
             return records
@@ -38,10 +45,11 @@ def read_by_the_page(image):
         if struct.unpack_from("<Q", twice, at + footprint - 8) != (checksum(checked, salt),):
             return records
         batch.append((lsn, payload))
+        lsn += footprint
         if not low >> 30:
             records += batch
             batch = []
-        lsn += footprint
+            lsn += -lsn % unit
 
 
 @pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.name)
@@ -52,11 +60,12 @@ def test_the_page_describes_the_golden_files(path):
     assert read_by_the_page(image) == found
 
 
-def test_the_page_describes_what_is_written_today():
-    region = Region(1024)
-    wal = Wal.create(region, policy="streaming")
+@pytest.mark.parametrize(("size", "whole_blocks"), [(1024, False), (4199, False), (17000, True)])
+def test_the_page_describes_what_is_written_today(size, whole_blocks):
+    region = Region(size)
+    wal = Wal.create(region, policy="streaming", whole_blocks=whole_blocks)
     for length in range(0, 400, 7):
         wal.truncate(wal.end_lsn)
         wal.append_batch([bytes(range(length % 256)), b"x"])
         wal.append_and_commit(b"y" * length)
-        assert read_by_the_page(region.load(0, 1024)) == list(wal.records())
+        assert read_by_the_page(region.load(0, size)) == list(wal.records())

@@ -7,10 +7,10 @@ use std::sync::MutexGuard;
 use pmwal::explore::Mutex;
 use pmwal::{Durability, Mapped, Medium, Options, Wal};
 
-use crate::Result;
 use crate::budget::Budget;
 use crate::index::Index;
 use crate::record::{Change, LABEL, into_value};
+use crate::{Error, Result};
 
 /// An ordered map of bytes to bytes, in a file or on any [`Medium`].
 ///
@@ -61,8 +61,14 @@ pub struct Stats {
     pub log: pmwal::Stats,
 }
 
-fn labelled(options: impl Into<Options>) -> Options {
-    options.into().label(LABEL)
+fn labelled(options: impl Into<Options>) -> Result<Options> {
+    let options = options.into();
+    // The budget counts the ring to the word.
+    if options.has_whole_blocks() {
+        let cause = "a store cannot be kept in a log of whole blocks";
+        return Err(pmwal::Error::InvalidArgument(cause.to_owned()).into());
+    }
+    Ok(options.label(LABEL))
 }
 
 impl Kv {
@@ -72,12 +78,12 @@ impl Kv {
         capacity_bytes: usize,
         options: impl Into<Options>,
     ) -> Result<Self> {
-        Self::replay(Wal::create(path, capacity_bytes, labelled(options))?)
+        Self::replay(Wal::create(path, capacity_bytes, labelled(options)?)?)
     }
 
     /// Opens the store in a file, and recovers it. Any other file is refused, and not changed.
     pub fn open(path: impl AsRef<Path>, options: impl Into<Options>) -> Result<Self> {
-        Self::replay(Wal::open(path, labelled(options))?)
+        Self::replay(Wal::open(path, labelled(options)?)?)
     }
 }
 
@@ -86,18 +92,21 @@ impl<M: Medium> Kv<M> {
     ///
     /// If a crash interrupts this, opening gives an empty store or whatever it gave before.
     pub fn create_on(medium: M, options: impl Into<Options>) -> Result<Self> {
-        Self::replay(Wal::create_on(medium, labelled(options))?)
+        Self::replay(Wal::create_on(medium, labelled(options)?)?)
     }
 
     /// Opens the store on `medium`, and recovers it. Anything else is refused, and not changed.
     pub fn open_on(medium: M, options: impl Into<Options>) -> Result<Self> {
-        Self::replay(Wal::open_on(medium, labelled(options))?)
+        Self::replay(Wal::open_on(medium, labelled(options)?)?)
     }
 
     fn replay(wal: Wal<M>) -> Result<Self> {
         let mut state = State::default();
-        for record in wal.records() {
-            let (lsn, payload) = record?;
+        if wal.whole_blocks() {
+            return Err(Error::NotAStore("it is a log of whole blocks"));
+        }
+        let (mut records, mut payload) = (wal.records(), Vec::new());
+        while let Some(lsn) = records.next_into(&mut payload).transpose()? {
             state.index.apply(Change::decode(lsn, &payload)?, lsn);
         }
         Ok(Self {

@@ -81,7 +81,7 @@ classes! {
     CLOSED = Closed(ERROR + PyValueError) "The object can no longer be used.";
     CHECK_ERROR = CheckError(ERROR) "A crash check could not reach a verdict.";
     LOG_FULL = LogFull(ERROR) "The ring has no room until records are truncated.";
-    TOO_LARGE = TooLarge(ERROR) "A record is longer than `max_record_bytes`.";
+    TOO_LARGE = TooLarge(ERROR) "A record or a batch can never fit.";
     TRUNCATED = Truncated(ERROR) "The record at `lsn` was truncated before it was read.";
     NOT_A_LOG = NotALog(ERROR) "The file or region holds no log.";
     NEWER_VERSION = NewerVersion(ERROR) "The data was written by a later release of pmwal.";
@@ -117,7 +117,8 @@ pub fn to_py(error: pmwal::Error) -> PyErr {
         E::Corrupt { lsn } => with_lsn(&CORRUPT, Some(lsn)),
         E::CorruptHeader | E::CutShort { .. } => with_lsn(&CORRUPT, None),
         E::Locked { .. } => LOCKED.new_err(message),
-        E::Failed { .. } => FAILED.new_err(message),
+        E::Failed { .. } | E::Io(_) => FAILED.new_err(message),
+        E::Closing => CLOSED.new_err(message),
         E::File { path, source } => {
             let class = match source.kind() {
                 ErrorKind::AlreadyExists => &FILE_EXISTS,

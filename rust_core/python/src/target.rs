@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 
 use pmwal::internal::acquire;
-use pmwal::{Medium, Options, Policy};
+use pmwal::{Medium, Options};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCFunction};
@@ -18,6 +18,25 @@ const DEFAULT_CAPACITY_BYTES: usize = 1 << 26;
 
 /// How many forks lie between the first process and this one.
 static FORKS: AtomicU64 = AtomicU64::new(0);
+
+/// How many calls of `_with_log_format_1` are under way. It is not per thread, since the code under
+/// check may start threads.
+static FORMAT_1_REPLAYS: AtomicU64 = AtomicU64::new(0);
+
+/// Returns `call()`, during which every log that is created on a region has format 1. A saved
+/// violation holds offsets and steps, so it replays only on logs of the format that it was found on.
+#[pyfunction]
+pub fn _with_log_format_1<'py>(call: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    struct Replay;
+    impl Drop for Replay {
+        fn drop(&mut self) {
+            FORMAT_1_REPLAYS.fetch_sub(1, Relaxed);
+        }
+    }
+    FORMAT_1_REPLAYS.fetch_add(1, Relaxed);
+    let _also_on_a_panic = Replay;
+    call.call0()
+}
 
 pub fn register(py: Python<'_>) -> PyResult<()> {
     let count = PyCFunction::new_closure(py, None, None, |_, _| _ = FORKS.fetch_add(1, Relaxed))?;
@@ -71,12 +90,13 @@ impl Target {
             (_, size) => Ok(size),
         }
     }
-}
 
-/// The arguments `policy` and `flush_only`.
-pub fn options(policy: &str, flush_only: bool) -> PyResult<(Policy, Options)> {
-    let policy = policy.parse().map_err(to_py)?;
-    Ok((policy, Options::new(policy).flush_only(flush_only)))
+    /// The arguments `policy` and `flush_only`, for a log here.
+    pub fn options(&self, policy: &str, flush_only: bool) -> PyResult<Options> {
+        let format_1 = matches!(self, Self::Region(..)) && FORMAT_1_REPLAYS.load(Relaxed) > 0;
+        let options = Options::new(policy.parse().map_err(to_py)?);
+        Ok(options.flush_only(flush_only).format_1(format_1))
+    }
 }
 
 /// Something open on a target. Threads use it side by side without the GIL, until one closes it.

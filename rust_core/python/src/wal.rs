@@ -2,17 +2,22 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use pmwal::{Ending, Inspection, Lsn, Wal};
+use pmwal::{Ending, Inspection, Lsn, Wal, footprint_bytes};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict};
 
 use crate::arguments::{bytes, integer};
-use crate::errors::{INVALID_ARGUMENT, to_py};
-use crate::target::{Emulated, Open, Target, options};
+use crate::errors::{INVALID_ARGUMENT, TOO_LARGE, to_py};
+use crate::target::{_with_log_format_1, Emulated, Open, Target};
+
+/// How long a wait may keep Python from handling a signal, such as Ctrl-C.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyWal>()?;
+    module.add_function(wrap_pyfunction!(_with_log_format_1, module)?)?;
     module.add_function(wrap_pyfunction!(_inspect, module)?)
 }
 
@@ -74,28 +79,33 @@ impl PyWal {
     /// or filling a region.
     ///
     /// `flush_only` opts out of msync. On an ordinary file, a power cut can then lose commits.
+    /// With `whole_blocks`, no 4 KiB block that holds committed records is ever written again, and
+    /// each append takes whole blocks.
     #[staticmethod]
-    #[pyo3(signature = (path, capacity = None, policy = "flush-per-commit", *, flush_only = false))]
+    #[pyo3(signature = (
+        path, capacity = None, policy = "flush-per-commit", *, flush_only = false, whole_blocks = false
+    ))]
     fn create(
         py: Python<'_>,
         path: Target,
         capacity: Option<&Bound<'_, PyAny>>,
         policy: &str,
         flush_only: bool,
+        whole_blocks: bool,
     ) -> PyResult<Self> {
-        let (policy, options) = options(policy, flush_only)?;
+        let options = path.options(policy, flush_only)?.whole_blocks(whole_blocks);
         let capacity = path.capacity(capacity)?;
         let file = |path: &_| Wal::create(path, capacity, options);
-        Self::new(py, path, file, |medium| Wal::create_on(medium, policy))
+        Self::new(py, path, file, |medium| Wal::create_on(medium, options))
     }
 
     /// Opens the log in a file or a region, and recovers it.
     #[staticmethod]
     #[pyo3(signature = (path, policy = "flush-per-commit", *, flush_only = false))]
     fn open(py: Python<'_>, path: Target, policy: &str, flush_only: bool) -> PyResult<Self> {
-        let (policy, options) = options(policy, flush_only)?;
+        let options = path.options(policy, flush_only)?;
         let file = |path: &_| Wal::open(path, options);
-        Self::new(py, path, file, |medium| Wal::open_on(medium, policy))
+        Self::new(py, path, file, |medium| Wal::open_on(medium, options))
     }
 
     /// Like `open`, but in place of raising Corrupt it drops the damaged record and all later
@@ -103,9 +113,9 @@ impl PyWal {
     #[staticmethod]
     #[pyo3(signature = (path, policy = "flush-per-commit", *, flush_only = false))]
     fn salvage(py: Python<'_>, path: Target, policy: &str, flush_only: bool) -> PyResult<Self> {
-        let (policy, options) = options(policy, flush_only)?;
+        let options = path.options(policy, flush_only)?;
         let file = |path: &_| Wal::salvage(path, options);
-        Self::new(py, path, file, |medium| Wal::salvage_on(medium, policy))
+        Self::new(py, path, file, |medium| Wal::salvage_on(medium, options))
     }
 
     /// Appends a record and returns its LSN. Raises LogFull when the ring has no room.
@@ -126,10 +136,19 @@ impl PyWal {
             .into())
     }
 
+    /// Appends one record that consists of several buffers, and returns its LSN.
+    fn append_vectored(&self, py: Python<'_>, parts: &Bound<'_, PyAny>) -> PyResult<u64> {
+        let max_bytes = with_log!(self, py, wal => wal.max_record_bytes())?;
+        let parts = buffers(parts, "the record", max_bytes, |len| len)?;
+        let parts: Vec<_> = parts.iter().map(PyBytesMethods::as_bytes).collect();
+        let lsn = with_log!(self, py, wal => wal.append_vectored(&parts))?;
+        Ok(lsn.map_err(to_py)?.into())
+    }
+
     /// Appends records that a crash keeps all or none of, and returns their LSNs.
     fn append_batch(&self, py: Python<'_>, records: &Bound<'_, PyAny>) -> PyResult<Vec<u64>> {
-        let records = records.try_iter()?.map(|record| bytes(&record?));
-        let records = records.collect::<PyResult<Vec<_>>>()?;
+        let max_bytes = with_log!(self, py, wal => wal.ring_bytes())?;
+        let records = buffers(records, "the batch", max_bytes, footprint_bytes)?;
         let payloads: Vec<_> = records.iter().map(PyBytesMethods::as_bytes).collect();
         let lsns = with_log!(self, py, wal => wal.append_batch(&payloads))?.map_err(to_py)?;
         Ok(lsns.into_iter().map(u64::from).collect())
@@ -143,6 +162,31 @@ impl PyWal {
     /// Commits and frees the records before `lsn`. It is atomic, and durable on return.
     fn truncate(&self, py: Python<'_>, lsn: PyLsn) -> PyResult<()> {
         with_log!(self, py, wal => wal.truncate(lsn.0))?.map_err(to_py)
+    }
+
+    /// Blocks until `durable_lsn > past_lsn`, or for `timeout` seconds, and returns whether it is.
+    /// It commits nothing itself. Raises Closed or Failed if that happens to the log meanwhile.
+    #[pyo3(signature = (past_lsn, timeout = None))]
+    fn wait_durable(
+        &self,
+        py: Python<'_>,
+        past_lsn: PyLsn,
+        timeout: Option<f64>,
+    ) -> PyResult<bool> {
+        wait(py, timeout, |limit| {
+            with_log!(self, py, wal => wal.wait_durable(past_lsn.0, limit))?.map_err(to_py)
+        })
+    }
+
+    /// Blocks until a record of `size_bytes` fits, or for `timeout` seconds, and returns whether it
+    /// does. Another writer may take the room first. Raises Closed or Failed as `wait_durable` does.
+    #[pyo3(signature = (size_bytes, timeout = None))]
+    fn wait_for_room(&self, size_bytes: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<bool> {
+        let (py, what) = (size_bytes.py(), "a record's size is 0 or more bytes");
+        let size_bytes = integer(size_bytes, &INVALID_ARGUMENT, what)?;
+        wait(py, timeout, |limit| {
+            with_log!(self, py, wal => wal.wait_for_room(size_bytes, limit))?.map_err(to_py)
+        })
     }
 
     /// The payload of the durable record at `lsn`.
@@ -208,6 +252,12 @@ impl PyWal {
         with_log!(self, py, wal => wal.policy().to_string())
     }
 
+    /// Whether the log was created with `whole_blocks`.
+    #[getter]
+    fn whole_blocks(&self, py: Python<'_>) -> PyResult<bool> {
+        with_log!(self, py, wal => wal.whole_blocks())
+    }
+
     /// What makes commits durable: "map-sync", "msync", "flush-only" or "emulated".
     #[getter]
     fn durability(&self, py: Python<'_>) -> PyResult<String> {
@@ -229,6 +279,9 @@ impl PyWal {
 
     /// Commits everything, records where the log ends, and releases the file.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
+        // Closing waits for the calls under way. An error here says that there are none: the log is
+        // closed already, or the next line raises it again.
+        _ = with_log!(self, py, wal => wal.cancel_waits());
         let closed = self.0.close(py, |log| either!(log, wal => wal.close()))?;
         closed.unwrap_or(Ok(())).map_err(to_py)
     }
@@ -248,6 +301,57 @@ impl PyWal {
             wal.policy(), wal.durability(), wal.start_lsn(), wal.end_lsn(), wal.durable_lsn(),
         ));
         open.unwrap_or_else(|_| "<Wal, closed>".to_owned())
+    }
+}
+
+/// The buffers of an iterable, which may be endless. Each counts as `size_bytes` of its length, and
+/// more than `max_bytes` in all are refused at once.
+fn buffers<'py>(
+    iterable: &Bound<'py, PyAny>,
+    what: &str,
+    max_bytes: usize,
+    size_bytes: fn(usize) -> usize,
+) -> PyResult<Vec<Bound<'py, PyBytes>>> {
+    let (mut buffers, mut total_bytes) = (Vec::new(), 0);
+    for buffer in iterable.try_iter()? {
+        let buffer = bytes(&buffer?)?;
+        total_bytes += size_bytes(buffer.as_bytes().len());
+        if total_bytes.max(buffers.len()) > max_bytes {
+            return Err(TOO_LARGE.new_err(format!(
+                "{what} is too large: its first {} buffers take {total_bytes} bytes, and this log \
+                 takes at most {max_bytes} at once",
+                buffers.len() + 1
+            )));
+        }
+        buffers.push(buffer);
+    }
+    Ok(buffers)
+}
+
+/// Runs a wait of the log in short parts, so that Python can handle signals in between.
+fn wait(
+    py: Python<'_>,
+    timeout_s: Option<f64>,
+    wait_at_most: impl Fn(Option<Duration>) -> PyResult<bool>,
+) -> PyResult<bool> {
+    if let Some(seconds) = timeout_s.filter(|seconds| seconds.is_nan() || *seconds < 0.0) {
+        let message = format!("a timeout is None, or 0 or more seconds, not {seconds}");
+        return Err(INVALID_ARGUMENT.new_err(message));
+    }
+    // One that is too long to count is none.
+    let timeout = timeout_s.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    // Under the seeded scheduler nothing may depend on the clock.
+    if pmwal::internal::is_active() {
+        return wait_at_most(timeout);
+    }
+    let started = Instant::now();
+    loop {
+        let left = timeout.map_or(Duration::MAX, |all| all.saturating_sub(started.elapsed()));
+        let happened = wait_at_most(Some(left.min(SIGNAL_INTERVAL)))?;
+        if happened || left <= SIGNAL_INTERVAL {
+            return Ok(happened);
+        }
+        py.check_signals()?;
     }
 }
 
@@ -310,6 +414,7 @@ fn _inspect(
         ("end_lsn", found.end_lsn.into()),
     ];
     let header = numbers.into_py_dict(py)?;
+    header.set_item("whole_blocks", found.whole_blocks)?;
     header.set_item("label", found.label.map(|label| label.to_string()))?;
     header.set_item("ending", found.ending.to_string())?;
     header.set_item("corrupt", matches!(found.ending, Ending::Corrupt(_)))?;

@@ -28,7 +28,8 @@ pub enum Durability {
     Emulated,
     /// Cache-line flushes on a `MAP_SYNC` mapping of persistent memory.
     MapSync,
-    /// `msync`, because the file is not on persistent memory.
+    /// A sync of the file, because it is not on persistent memory. The call is `fdatasync`, which
+    /// is what `msync` does on Linux.
     Msync,
     /// Cache-line flushes alone, at the caller's request. On an ordinary file this survives a
     /// crash of the process, but not a power cut.
@@ -82,6 +83,13 @@ pub trait Medium: Send + Sync {
     /// Waits for this thread's flushes and non-temporal stores.
     #[track_caller]
     fn fence(&self) -> io::Result<()>;
+
+    /// Makes the stores to a range durable: [`flush`](Self::flush), then [`fence`](Self::fence).
+    #[track_caller]
+    fn persist(&self, offset: usize, len: usize) -> io::Result<()> {
+        self.flush(offset, len)?;
+        self.fence()
+    }
 
     /// The [`checksum`] of a range. The crash search assumes that the caller only compares it with
     /// a stored checksum, and that torn contents never match.

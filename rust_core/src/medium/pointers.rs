@@ -33,6 +33,10 @@ macro_rules! forward {
                 (**self).fence()
             }
 
+            fn persist(&self, offset: usize, len: usize) -> io::Result<()> {
+                (**self).persist(offset, len)
+            }
+
             fn checksum(&self, offset: usize, len: usize, seed: u64) -> u64 {
                 (**self).checksum(offset, len, seed)
             }

@@ -32,7 +32,11 @@ struct State {
 
 impl ReadOnlyFile {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        let file = open_regular(path, false)?;
+        Self::new(open_regular(path, false)?)
+    }
+
+    /// Reads `file`, whose position is at its start.
+    pub(crate) fn new(file: File) -> io::Result<Self> {
         Ok(Self {
             size_bytes: usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?,
             state: Mutex::new(State {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::commit::Pad;
 use super::entry::footprint;
 use super::options::Policy;
+use super::payload::Payload;
 use super::progress::Pending;
 use super::state::Wal;
 use crate::{Error, Lsn, Medium, Result};
@@ -21,6 +22,12 @@ impl<M: Medium> Wal<M> {
     /// Appends a record and commits it: the fastest way to do both.
     pub fn append_and_commit(&self, data: &[u8]) -> Result<Lsn> {
         self.append_records(&[data], true)
+    }
+
+    /// Appends one record that consists of several slices, such as a head and a body, without
+    /// joining them first. Otherwise it is [`append`](Self::append).
+    pub fn append_vectored(&self, parts: &[&[u8]]) -> Result<Lsn> {
+        self.append_records(&[parts], false)
     }
 
     /// Appends records that a crash keeps all or none of, and returns their LSNs. Committing any of
@@ -50,8 +57,8 @@ impl<M: Medium> Wal<M> {
     }
 
     #[inline(always)]
-    fn append_records(&self, payloads: &[&[u8]], commit: bool) -> Result<Lsn> {
-        let size_bytes = self.measure(payloads)?;
+    fn append_records(&self, payloads: &[impl Payload], commit: bool) -> Result<Lsn> {
+        let size_bytes = self.measure(payloads.iter().map(Payload::size_bytes))?;
         let streaming = self.policy == Policy::Streaming;
         let digest = self.codec.digest_ahead(payloads);
         let range = self.progress.reserve(size_bytes, streaming && commit)?;
@@ -71,7 +78,7 @@ impl<M: Medium> Wal<M> {
     fn fill(
         &self,
         range: Range<u64>,
-        payloads: &[&[u8]],
+        payloads: &[impl Payload],
         digest: Option<u64>,
         commit: bool,
     ) -> io::Result<()> {
@@ -101,9 +108,12 @@ impl<M: Medium> Wal<M> {
         }
         let counters = self.counters.mine();
         counters.records.add(payloads.len() as u64);
-        counters
-            .payload_bytes
-            .add(payloads.iter().map(|payload| payload.len() as u64).sum());
+        counters.payload_bytes.add(
+            payloads
+                .iter()
+                .map(|payload| payload.size_bytes() as u64)
+                .sum(),
+        );
         if commit || self.policy == Policy::FlushPerInsert {
             return self.persist_own(range);
         }
@@ -111,9 +121,9 @@ impl<M: Medium> Wal<M> {
         Ok(())
     }
 
-    /// The bytes of the ring that the records take.
+    /// The bytes of the ring that a batch with payloads of these lengths takes.
     #[inline(always)]
-    fn measure(&self, payloads: &[&[u8]]) -> Result<usize> {
+    pub(super) fn measure(&self, lengths: impl IntoIterator<Item = usize>) -> Result<usize> {
         let too_large = |size_bytes, max_bytes| {
             Err(Error::TooLarge {
                 size_bytes,
@@ -121,15 +131,15 @@ impl<M: Medium> Wal<M> {
             })
         };
         let mut size_bytes = 0_usize;
-        for payload in payloads {
-            if payload.len() > self.max_record_bytes {
-                return too_large(payload.len(), self.max_record_bytes);
+        for len in lengths {
+            if len > self.max_record_bytes {
+                return too_large(len, self.max_record_bytes);
             }
-            size_bytes = size_bytes.saturating_add(footprint(payload.len()));
+            size_bytes = size_bytes.saturating_add(footprint(len));
         }
         match self.codec.ring.size_bytes as usize {
             ring_bytes if size_bytes > ring_bytes => too_large(size_bytes, ring_bytes),
-            _ => Ok(size_bytes),
+            _ => Ok(self.codec.ring.round_to_batch(size_bytes as u64) as usize),
         }
     }
 }

@@ -11,11 +11,14 @@
 //!          4  u32 tag           then zeroes to the end of the cache line
 //! ```
 //!
+//! In a log of whole blocks, the rest of the block after a batch is skipped.
+//!
 //! The checksum comes last so that a writer computes it while its stores drain.
 
 use twox_hash::xxhash3_64::Hasher;
 
 use super::header::Header;
+use super::payload::{Payload, checksum_of_parts, in_words};
 use super::ring::{Position, Ring};
 use crate::medium::{LINE_BYTES, Medium, WORD_BYTES, checksum};
 
@@ -87,7 +90,7 @@ pub(super) struct Codec {
 impl Codec {
     pub fn new(header: &Header) -> Self {
         Self {
-            ring: Ring::new(header.capacity_bytes),
+            ring: header.ring(),
             salt: header.salt,
             secret: Hasher::with_seed(header.salt).into_secret(),
             epoch: header.epoch,
@@ -125,9 +128,12 @@ impl Codec {
     /// stores are still draining. It is discarded if the payload wraps. A long payload is hashed
     /// later, while its own stores drain.
     #[inline(always)]
-    pub fn digest_ahead(&self, payloads: &[&[u8]]) -> Option<u64> {
-        match payloads {
-            [payload] if payload.len() <= 2048 => Some(self.hash(payload)),
+    pub fn digest_ahead(&self, payloads: &[impl Payload]) -> Option<u64> {
+        let [payload] = payloads else {
+            return None;
+        };
+        match payload.parts() {
+            [whole] if whole.len() <= 2048 => Some(self.hash(whole)),
             _ => None,
         }
     }
@@ -139,6 +145,17 @@ impl Codec {
             (whole, []) => ahead.unwrap_or_else(|| self.hash(whole)),
             (first, rest) => checksum(rest, checksum(first, self.salt)),
         }
+    }
+
+    /// [`digest`](Self::digest) of a payload in several parts.
+    fn digest_parts(&self, head: &Head, parts: &[&[u8]]) -> u64 {
+        let len = head.payload_bytes();
+        let first = self.ring.before_wrap(self.payload_at(head), len);
+        let digest = checksum_of_parts(parts, 0..first, self.salt);
+        if first < len {
+            return checksum_of_parts(parts, first..len, digest);
+        }
+        digest
     }
 
     #[inline]
@@ -159,7 +176,7 @@ impl Codec {
         &self,
         sink: &mut impl Sink,
         mut at: Position,
-        payloads: &[&[u8]],
+        payloads: &[impl Payload],
         digest_ahead: Option<u64>,
         durable_lsn: u64,
     ) -> Position {
@@ -169,7 +186,7 @@ impl Codec {
             } else {
                 0
             };
-            let low = payload.len() as u32 | continues;
+            let low = payload.size_bytes() as u32 | continues;
             let first_word = u64::from(self.tag(at.lap)) << 32 | u64::from(low);
             let head = Head {
                 at,
@@ -180,15 +197,16 @@ impl Codec {
             // until they reach the cache.
             sink.put(&first_word.to_le_bytes());
             sink.put(&durable_lsn.to_le_bytes());
-            let (words, rest) = payload.as_chunks::<WORD_BYTES>();
-            sink.put(words.as_flattened());
-            if !rest.is_empty() {
-                let last = rest
-                    .iter()
-                    .rfold(0, |word, &byte| word << 8 | u64::from(byte));
-                sink.put(&last.to_le_bytes());
-            }
-            let digest = self.digest(&head, payload, digest_ahead);
+            let digest = match payload.parts() {
+                [whole] => {
+                    put_padded(sink, whole);
+                    self.digest(&head, whole, digest_ahead)
+                }
+                parts => {
+                    in_words(parts, |words| sink.put(words));
+                    self.digest_parts(&head, parts)
+                }
+            };
             sink.put(&self.record_checksum(&head, digest));
             at = self.ring.advance(at, head.size_bytes());
         }
@@ -253,14 +271,13 @@ impl Codec {
         self.ends_in_checksum(medium, head, digest)
     }
 
-    /// The record's payload, if it is whole.
-    pub fn read_payload(&self, medium: &impl Medium, head: &Head) -> Option<Vec<u8>> {
-        let mut payload = vec![0; head.payload_bytes()];
-        for (offset, part) in self.ring.pieces(self.payload_at(head), payload.len()) {
-            medium.load(offset, &mut payload[part]);
+    /// Copies the record's payload over `into`, and says whether it is whole.
+    pub fn read_payload(&self, medium: &impl Medium, head: &Head, into: &mut Vec<u8>) -> bool {
+        into.resize(head.payload_bytes(), 0);
+        for (offset, part) in self.ring.pieces(self.payload_at(head), into.len()) {
+            medium.load(offset, &mut into[part]);
         }
-        self.ends_in_checksum(medium, head, self.digest(head, &payload, None))
-            .then_some(payload)
+        self.ends_in_checksum(medium, head, self.digest(head, into, None))
     }
 
     #[inline]
@@ -270,6 +287,19 @@ impl Codec {
             last_word.offset,
             &self.record_checksum(head, payload_digest),
         )
+    }
+}
+
+/// Puts a payload and its zeroes. The last word is built in a register, not copied through memory.
+#[inline(always)]
+fn put_padded(sink: &mut impl Sink, payload: &[u8]) {
+    let (words, rest) = payload.as_chunks::<WORD_BYTES>();
+    sink.put(words.as_flattened());
+    if !rest.is_empty() {
+        let last = rest
+            .iter()
+            .rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        sink.put(&last.to_le_bytes());
     }
 }
 

@@ -1,30 +1,32 @@
 //! Creating and opening a log by the path of its file.
 
-use std::io;
 use std::path::Path;
 
-use super::header::Header;
+use super::find::find_header;
 use super::options::{OnDamage, Options};
-use super::recovery::require_capacity;
+use super::recovery::require_match;
+use super::ring::Layout;
 use super::state::Wal;
-use crate::medium::mapped::{LogFile, Mapped, NewFile, sync_name};
-use crate::{Error, Result};
+use crate::medium::mapped::{LogFile, Mapped};
+use crate::medium::read_only::ReadOnlyFile;
+use crate::{Error, LINE_BYTES, Result};
 
 impl Wal {
     /// Makes a file of `capacity_bytes` that holds an empty log, and never overwrites one.
     ///
-    /// All of its space is allocated now. A crash leaves either the whole file or none at `path`.
+    /// All of its space is allocated now, and on a disk also written. A crash leaves either the whole
+    /// file or none at `path`.
     pub fn create(
         path: impl AsRef<Path>,
         capacity_bytes: usize,
         options: impl Into<Options>,
     ) -> Result<Self> {
         let (path, options) = (path.as_ref(), options.into());
-        require_capacity(capacity_bytes)?;
-        let (new, file) = NewFile::create(path, capacity_bytes as u64).map_err(at(path))?;
-        let medium = Mapped::new(file, options.flush_only).map_err(at(path))?;
+        options.layout(capacity_bytes)?;
+        let made = Mapped::create_unnamed(path, capacity_bytes, options.flush_only);
+        let (new, medium) = made.map_err(Error::at(path))?;
         let wal = Self::create_on(medium, options)?;
-        new.publish(wal.medium.file()).map_err(at(path))?;
+        new.publish(wal.medium.file()).map_err(Error::at(path))?;
         Ok(wal)
     }
 
@@ -43,25 +45,25 @@ impl Wal {
     }
 
     fn open_file(path: &Path, options: Options, on_damage: OnDamage) -> Result<Self> {
-        let file = LogFile::open(path).map_err(at(path))?;
-        let medium = Mapped::new(file, options.flush_only).map_err(at(path))?;
-        // No blocks are allocated to a file that is not ours.
-        let (header, _) = Header::find(&medium, on_damage)?;
-        header.require_label(options.label)?;
-        medium.file().fill_holes().map_err(at(path))?;
-        // Without this sync a power cut can lose the name, and all that we go on to commit.
-        sync_name(path).map_err(at(path))?;
-        Self::recover(medium, options, on_damage)
-    }
-}
-
-/// Names the file in an error of the operating system.
-pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |source| {
-        let path = path.to_owned();
-        match source.kind() {
-            io::ErrorKind::WouldBlock => Error::Locked { path },
-            _ => Error::File { path, source },
+        let at = Error::at(path);
+        let file = LogFile::open(path).map_err(&at)?;
+        // Read, not mapped: a file that is not ours gets no blocks, and cannot raise SIGBUS.
+        let unmapped = file.as_file().try_clone().and_then(ReadOnlyFile::new);
+        let unmapped = unmapped.map_err(&at)?;
+        let found = find_header(&unmapped, on_damage);
+        unmapped.refresh().map_err(&at)?;
+        let (header, _) = found?;
+        require_match(&options, &header)?;
+        let size_bytes = header.capacity_bytes;
+        let medium = Mapped::of_existing(file, path, size_bytes as u64, options.flush_only);
+        let medium = medium.map_err(&at)?;
+        // What recovery only flushes, and does not write again, must be read from the disk.
+        match header.layout {
+            Layout::Adjacent => {}
+            Layout::Apart => (header.slots().into_iter())
+                .for_each(|slot| medium.forget_cached(slot.0..slot.0 + LINE_BYTES)),
+            Layout::WholeBlocks => medium.forget_cached(0..size_bytes),
         }
+        Self::recover(medium, options, on_damage)
     }
 }

@@ -4,12 +4,15 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::entry::Codec;
-use super::file::at;
-use super::header::{Header, Slot, VERSION};
+use super::find::find_header;
+use super::header::Header;
 use super::options::OnDamage;
+use super::ring::Layout;
 use super::scan::{Ending, scan};
 use crate::medium::read_only::ReadOnlyFile;
 use crate::{Error, Label, Lsn, Result};
+
+const HEADER_ATTEMPTS: usize = 10;
 
 /// What recovery would find in a file.
 ///
@@ -29,6 +32,8 @@ use crate::{Error, Label, Lsn, Result};
 pub struct Inspection {
     /// The version of the format.
     pub version: u16,
+    /// Whether the log was created with [`Options::whole_blocks`](crate::Options::whole_blocks).
+    pub whole_blocks: bool,
     /// The structure that the records belong to, if the log was created with a label.
     pub label: Option<Label>,
     /// The size of the log, the header included.
@@ -56,17 +61,23 @@ impl Inspection {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let source = Source::open(path.as_ref())?;
         let header = source.header()?;
-        let valid_header_copies =
-            source.read(|file| Slot::BOTH.iter().filter_map(|slot| slot.read(file)).count())?;
+        let valid_header_copies = source.read(|file| {
+            header
+                .slots()
+                .iter()
+                .filter_map(|slot| slot.read(file))
+                .count()
+        })?;
         let found = source.read(|file| scan(file, &header))?;
         let ending = match found.ending {
             Ending::Corrupt(lsn) if !source.stays_damaged(&header, lsn)? => Ending::InUse,
             ending => ending,
         };
         Ok(Self {
-            version: VERSION,
+            version: header.version(),
+            whole_blocks: header.layout == Layout::WholeBlocks,
             label: header.label,
-            capacity_bytes: header.capacity_bytes,
+            capacity_bytes: header.capacity_bytes as u64,
             epoch: header.epoch,
             valid_header_copies,
             start_lsn: Lsn(header.start_lsn),
@@ -84,15 +95,14 @@ impl Inspection {
     pub fn records(&self) -> impl Iterator<Item = Result<(Lsn, Vec<u8>)>> {
         let mut range = self.range.clone();
         std::iter::from_fn(move || {
-            let next = self
-                .codec
-                .read_next(&self.source.file, &mut range.start, range.end);
+            let (file, mut payload) = (&self.source.file, Vec::new());
+            let next = (self.codec).read_next(file, &mut range.start, range.end, &mut payload);
             let next = next.or_else(|error| {
                 range.end = 0;
                 self.source.require_live(Lsn(range.start))?;
                 Err(error)
             });
-            next.transpose()
+            Some(next.transpose()?.map(|lsn| (lsn, payload)))
         })
     }
 }
@@ -115,21 +125,25 @@ struct Source {
 
 impl Source {
     fn open(path: &Path) -> Result<Self> {
-        let file = ReadOnlyFile::open(path).map_err(at(path))?;
+        let file = ReadOnlyFile::open(path).map_err(Error::at(path))?;
         let path = path.to_owned();
         Ok(Self { file, path })
     }
 
     /// Runs `read` on what the file holds now. A failed read of the file is an error, not damage.
     fn read<T>(&self, read: impl FnOnce(&ReadOnlyFile) -> T) -> Result<T> {
-        self.file.refresh().map_err(at(&self.path))?;
+        self.file.refresh().map_err(Error::at(&self.path))?;
         let outcome = read(&self.file);
-        self.file.refresh().map_err(at(&self.path))?;
+        self.file.refresh().map_err(Error::at(&self.path))?;
         Ok(outcome)
     }
 
     fn header(&self) -> Result<Header> {
-        Ok(self.read(|file| Header::find(file, OnDamage::Refuse))??.0)
+        let find = || self.read(|file| find_header(file, OnDamage::Refuse))?;
+        // The copies are read one after the other, so a busy writer can be caught in each of them.
+        let mut attempts = std::iter::repeat_with(find).take(HEADER_ATTEMPTS);
+        let settled = attempts.find(|found| !matches!(found, Err(Error::CorruptHeader)));
+        Ok(settled.ok_or(Error::CorruptHeader)??.0)
     }
 
     /// Refuses an `lsn` whose bytes may have been reused by now.

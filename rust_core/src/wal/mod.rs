@@ -1,16 +1,18 @@
 //! The write-ahead log, generic over its medium.
 //!
 //! `header`, `ring` and `entry` are the format. `progress` is the protocol between threads.
-//! `state` defines `Wal`; `append`, `commit`, `read`, `truncate` and `recovery` are its operations,
-//! and `file` opens logs by path.
+//! `state` defines `Wal`; `append`, `commit`, `read`, `wait`, `truncate` and `recovery` are its
+//! operations. `find` and `scan` are the first steps of a recovery, and `file` opens logs by path.
 
 mod append;
 mod commit;
 mod entry;
 mod file;
+mod find;
 mod header;
 mod inspect;
 mod options;
+mod payload;
 mod progress;
 mod read;
 mod recovery;
@@ -20,6 +22,7 @@ mod sink;
 mod state;
 mod stats;
 mod truncate;
+mod wait;
 
 pub use inspect::Inspection;
 pub use options::{Options, Policy};

@@ -1,8 +1,9 @@
-//! The choices that a log is opened with. Only the label is stored.
+//! The choices that a log is opened with. Only the label and the layout are stored.
 
 use std::fmt;
 use std::str::FromStr;
 
+use super::ring::Layout;
 use crate::{Error, Label};
 
 /// When and how records reach the medium. A log written with one policy opens with any other.
@@ -65,6 +66,8 @@ pub struct Options {
     pub(super) policy: Policy,
     pub(super) flush_only: bool,
     pub(super) label: Option<Label>,
+    pub(super) whole_blocks: bool,
+    format_1: bool,
 }
 
 impl Options {
@@ -89,6 +92,51 @@ impl Options {
     pub fn label(self, label: Label) -> Self {
         let label = Some(label);
         Self { label, ..self }
+    }
+
+    /// Makes a new log that never writes to a 4 KiB block which holds committed records: for disks
+    /// that may garble a block when power fails during its write.
+    ///
+    /// Each append, of one record or of a batch, then takes whole blocks, and the header takes two.
+    /// The log needs at least 16 KiB, and [`Policy::Streaming`] acts as [`Policy::FlushPerCommit`].
+    /// The choice is stored in the log. Opening needs no option, and with this one refuses any
+    /// other log.
+    #[must_use]
+    pub fn whole_blocks(self, whole_blocks: bool) -> Self {
+        Self {
+            whole_blocks,
+            ..self
+        }
+    }
+
+    /// Whether [`whole_blocks`](Self::whole_blocks) is set, for a structure that cannot work with it.
+    pub fn has_whole_blocks(&self) -> bool {
+        self.whole_blocks
+    }
+
+    /// Makes a new log in format 1, to replay a violation that was saved when every log had it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn format_1(self, format_1: bool) -> Self {
+        Self { format_1, ..self }
+    }
+
+    /// The layout of a new log of this size.
+    pub(super) fn layout(&self, capacity_bytes: usize) -> Result<Layout, Error> {
+        let (layout, what) = if self.whole_blocks {
+            (Layout::WholeBlocks, "a log of whole blocks")
+        } else if self.format_1 || capacity_bytes < Layout::Apart.min_capacity_bytes() {
+            (Layout::Adjacent, "a log")
+        } else {
+            (Layout::Apart, "a log")
+        };
+        let min_bytes = layout.min_capacity_bytes();
+        if capacity_bytes < min_bytes {
+            return Err(Error::InvalidArgument(format!(
+                "{what} needs at least {min_bytes} bytes, and this one would have {capacity_bytes}"
+            )));
+        }
+        Ok(layout)
     }
 }
 

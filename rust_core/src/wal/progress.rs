@@ -4,8 +4,8 @@
 //! start <= durable <= reserved <= limit = start + the ring's size
 //! ```
 //!
-//! Each is one past the last byte that it covers. Every range between `durable` and `reserved` is
-//! in exactly one state:
+//! Each is one past the last byte that it covers, and debug builds assert their order. Every range
+//! between `durable` and `reserved` is in exactly one state:
 //!
 //! 1. **Owned** by a thread that is inside a call, writing or flushing it.
 //! 2. **Pending**: its appender has returned. A committer that needs it takes it, and owns it.
@@ -20,11 +20,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, mem};
 
 use crate::medium::LINE_BYTES;
-use crate::sync::{Atomic, Condvar, Mutex, fence, fence_for_loom, spin};
+use crate::sync::{Atomic, Condvar, Mutex, Naps, compiler_fence, fence, spin};
 use crate::{Error, Result};
 
 const NOTHING_PENDING: u64 = u64::MAX;
@@ -40,6 +41,7 @@ pub(super) struct Progress {
     positions: Positions,
     /// Raised by a truncation, once its header is durable.
     limit: Atomic,
+    ring_bytes: u64,
     /// Mirrors `Shared::failure`, for callers that take no lock.
     failed: Atomic,
     /// Set under the lock while someone sleeps or a range is early. It tells whoever moves
@@ -48,7 +50,12 @@ pub(super) struct Progress {
     /// The lowest start in `Shared::pending`; written under the lock.
     oldest_pending: Atomic,
     shared: Mutex<Shared>,
+    /// Notified when `durable` moves, or a range is left pending.
     changed: Condvar,
+    /// Notified when `limit` moves.
+    freed: Condvar,
+    /// Ends the waits for durability and for room. Read under the lock, which orders it.
+    cancelled: AtomicBool,
 }
 
 /// The two positions that every append writes. They share one cache line, so that a core fetches
@@ -68,19 +75,49 @@ struct Shared {
     failure: Option<String>,
 }
 
+impl Shared {
+    fn require_sound(&self) -> Result<()> {
+        match self.failure.clone() {
+            Some(cause) => Err(Error::Failed { cause }),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Progress {
-    pub fn new(end_lsn: u64, limit_lsn: u64) -> Self {
+    pub fn new(end_lsn: u64, limit_lsn: u64, ring_bytes: u64) -> Self {
         Self {
             positions: Positions {
                 reserved: Atomic::new(end_lsn),
                 durable: Atomic::new(end_lsn),
             },
             limit: Atomic::new(limit_lsn),
+            ring_bytes,
             failed: Atomic::new(0),
             watched: Atomic::new(0),
             oldest_pending: Atomic::new(NOTHING_PENDING),
             shared: Mutex::default(),
             changed: Condvar::default(),
+            freed: Condvar::default(),
+            cancelled: AtomicBool::new(false),
+        }
+    }
+
+    /// Positions only grow, so loading them from the lowest to the highest keeps their order. Under
+    /// loom each load would multiply the interleavings.
+    #[inline(always)]
+    fn assert_order(&self) {
+        if cfg!(all(debug_assertions, not(loom))) {
+            let positions = [
+                self.limit.peek() - self.ring_bytes,
+                self.positions.durable.peek(),
+                self.positions.reserved.peek(),
+                self.limit.peek(),
+            ];
+            assert!(
+                positions.is_sorted(),
+                "start, durable, reserved and limit are out of order: {positions:?}"
+            );
         }
     }
 
@@ -111,6 +148,8 @@ impl Progress {
 
     pub fn raise_limit(&self, limit_lsn: u64) {
         self.limit.store(limit_lsn);
+        self.assert_order();
+        self.freed.notify_all_locking(&self.shared);
     }
 
     /// Reserves `size_bytes`. With `pad`, also the rest of the last line, if there is room for it.
@@ -130,7 +169,10 @@ impl Progress {
             let padded = end.next_multiple_of(LINE_BYTES as u64);
             let end = if pad && padded <= limit { padded } else { end };
             match self.positions.reserved.compare_exchange(start, end) {
-                Ok(_) => return Ok(start..end),
+                Ok(_) => {
+                    self.assert_order();
+                    return Ok(start..end);
+                }
                 Err(moved) => start = moved,
             }
         }
@@ -143,6 +185,7 @@ impl Progress {
             return None;
         }
         let swapped = self.positions.reserved.compare_exchange(end_lsn, padded);
+        self.assert_order();
         swapped.is_ok().then_some(end_lsn..padded)
     }
 
@@ -180,9 +223,10 @@ impl Progress {
             return self.finish_early(range);
         }
         self.positions.durable.store(range.end);
+        self.assert_order();
         // Without a fence the load can pass the store, and miss a watcher that arrives just then.
-        // That only delays: sleepers look again unasked, and they and readers all `advance`.
-        fence_for_loom();
+        // That only delays it: a sleeper's wait times out, and sleepers and readers all `advance`.
+        compiler_fence();
         if self.watched.load() != 0 {
             self.tell_watchers();
         }
@@ -232,6 +276,7 @@ impl Progress {
         }
         if after > before {
             self.positions.durable.store(after);
+            self.assert_order();
             self.wake(shared);
         }
     }
@@ -255,23 +300,86 @@ impl Progress {
 
     #[cold]
     fn sleep(&self, target_lsn: u64) -> Result<bool> {
+        let outcome = self.watch_until(None, |shared| {
+            shared.require_sound()?;
+            self.advance(shared);
+            Ok(self.outcome(target_lsn))
+        });
+        Ok(outcome?.expect("a wait with no timeout has an outcome"))
+    }
+
+    /// Waits until `durable` is past `past_lsn`, and says whether it is. It commits nothing.
+    pub fn wait_durable(&self, past_lsn: u64, timeout: Option<Duration>) -> Result<bool> {
+        if self.settle() > past_lsn {
+            return Ok(true);
+        }
+        let outcome = self.watch_until(timeout, |shared| {
+            self.advance(shared);
+            if self.durable() > past_lsn {
+                return Ok(Some(()));
+            }
+            self.require_uncancelled(shared).map(|()| None)
+        });
+        Ok(outcome?.is_some())
+    }
+
+    /// Sleeps until `look` has an answer, or the time is up. It looks whenever `durable` moves.
+    fn watch_until<T>(
+        &self,
+        timeout: Option<Duration>,
+        look: impl Fn(&mut Shared) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let mut naps = Naps::lasting(timeout);
         let mut shared = self.shared.lock();
-        // A finisher can miss us only as we start to watch, so the first nap is the short one.
-        let mut nap = Duration::from_micros(100);
         self.watch();
         loop {
-            if let Some(cause) = shared.failure.clone() {
-                return Err(Error::Failed { cause });
+            if let Some(answer) = look(&mut shared)? {
+                return Ok(Some(answer));
             }
-            self.advance(&mut shared);
-            if let Some(done) = self.outcome(target_lsn) {
-                return Ok(done);
-            }
+            let Some(nap) = naps.next() else {
+                return Ok(None);
+            };
             shared.sleepers += 1;
             shared = self.changed.wait_at_most(nap, &self.shared, shared);
             shared.sleepers -= 1;
-            nap = Duration::from_millis(100);
         }
+    }
+
+    /// Waits until `size_bytes` could be reserved, and says whether they can.
+    pub fn wait_for_room(&self, size_bytes: usize, timeout: Option<Duration>) -> Result<bool> {
+        let mut naps = Naps::lasting(timeout);
+        let mut shared = self.shared.lock();
+        loop {
+            shared.require_sound()?;
+            if self.reserved() + size_bytes as u64 <= self.limit() {
+                return Ok(true);
+            }
+            self.require_uncancelled(&shared)?;
+            let Some(nap) = naps.next() else {
+                return Ok(false);
+            };
+            shared = self.freed.wait_at_most(nap, &self.shared, shared);
+        }
+    }
+
+    #[cfg(loom)]
+    pub fn time_out_naps(&self) {
+        self.changed.notify_all_locking(&self.shared);
+    }
+
+    pub fn cancel_waits(&self) {
+        self.cancelled.store(true, Relaxed);
+        self.changed.notify_all_locking(&self.shared);
+        self.freed.notify_all();
+    }
+
+    /// Refuses to wait for what will not happen.
+    fn require_uncancelled(&self, shared: &Shared) -> Result<()> {
+        shared.require_sound()?;
+        if self.cancelled.load(Relaxed) {
+            return Err(Error::Closing);
+        }
+        Ok(())
     }
 
     fn wake(&self, shared: &Shared) {
@@ -301,6 +409,7 @@ impl Progress {
         let cause = shared.failure.get_or_insert(cause).clone();
         self.failed.store(1);
         self.wake(&shared);
+        self.freed.notify_all();
         Error::Failed { cause }
     }
 
@@ -317,5 +426,18 @@ impl Progress {
     fn failure(&self) -> Error {
         let cause = self.shared.lock().failure.clone().unwrap_or_default();
         Error::Failed { cause }
+    }
+}
+
+#[cfg(all(test, debug_assertions, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "out of order: [192, 128, 192, 576]")]
+    fn freeing_what_is_not_durable_breaks_the_order() {
+        let progress = Progress::new(128, 512, 384);
+        progress.reserve(64, false).unwrap();
+        progress.raise_limit(576);
     }
 }

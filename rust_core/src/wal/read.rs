@@ -56,9 +56,21 @@ impl<M: Medium> Wal<M> {
 
     /// The payload of the durable record at `lsn`.
     pub fn read(&self, lsn: Lsn) -> Result<Vec<u8>> {
+        let mut payload = Vec::new();
+        self.read_into(lsn, &mut payload)?;
+        Ok(payload)
+    }
+
+    /// Like [`read`](Self::read), but the payload replaces the contents of `into`, so nothing is
+    /// allocated once that is large enough. After an error it is empty.
+    pub fn read_into(&self, lsn: Lsn, into: &mut Vec<u8>) -> Result<()> {
         let (mut next_lsn, durable_lsn) = (lsn.0, self.progress.settle());
-        match self.read_next(&mut next_lsn, durable_lsn) {
-            Ok(Some((found, payload))) if found == lsn => Ok(payload),
+        let found = self.read_next(&mut next_lsn, durable_lsn, into);
+        if !matches!(found, Ok(Some(found)) if found == lsn) {
+            into.clear();
+        }
+        match found {
+            Ok(Some(found)) if found == lsn => Ok(()),
             Ok(_) if (durable_lsn..self.progress.reserved()).contains(&lsn.0) => {
                 Err(Error::NotDurable { lsn })
             }
@@ -103,9 +115,14 @@ impl<M: Medium> Wal<M> {
         }
     }
 
-    fn read_next(&self, next_lsn: &mut u64, end_lsn: u64) -> Result<Option<(Lsn, Vec<u8>)>> {
+    fn read_next(
+        &self,
+        next_lsn: &mut u64,
+        end_lsn: u64,
+        into: &mut Vec<u8>,
+    ) -> Result<Option<Lsn>> {
         self.while_live(*next_lsn, || {
-            self.codec.read_next(&self.medium, next_lsn, end_lsn)
+            self.codec.read_next(&self.medium, next_lsn, end_lsn, into)
         })?
     }
 
@@ -128,25 +145,29 @@ impl Codec {
         aligned.then(|| self.read_entry(medium, self.ring.locate(lsn), end_lsn, true))?
     }
 
-    /// The first record in a committed range, whose start then moves past it.
+    /// The LSN of the first record in a committed range, whose start then moves past it. Its
+    /// payload replaces the contents of `into`.
     pub(super) fn read_next(
         &self,
         medium: &impl Medium,
         next_lsn: &mut u64,
         end_lsn: u64,
-    ) -> Result<Option<(Lsn, Vec<u8>)>> {
+        into: &mut Vec<u8>,
+    ) -> Result<Option<Lsn>> {
         while *next_lsn < end_lsn {
             let lsn = Lsn(*next_lsn);
             match self.committed_entry(medium, lsn.0, end_lsn) {
-                Some(Entry::Filler { size_bytes }) => *next_lsn += size_bytes as u64,
-                Some(Entry::Record(head)) => {
-                    let payload = self
-                        .read_payload(medium, &head)
-                        .ok_or(Error::Corrupt { lsn })?;
-                    *next_lsn += head.size_bytes() as u64;
-                    return Ok(Some((lsn, payload)));
+                Some(Entry::Filler { size_bytes }) => {
+                    *next_lsn = self.ring.round_to_batch(lsn.0 + size_bytes as u64);
                 }
-                None => return Err(Error::Corrupt { lsn }),
+                Some(Entry::Record(head)) if self.read_payload(medium, &head, into) => {
+                    *next_lsn += head.size_bytes() as u64;
+                    if !head.continues() {
+                        *next_lsn = self.ring.round_to_batch(*next_lsn);
+                    }
+                    return Ok(Some(lsn));
+                }
+                _ => return Err(Error::Corrupt { lsn }),
             }
         }
         Ok(None)
@@ -160,15 +181,28 @@ impl<M> Records<'_, M> {
     }
 }
 
+impl<M: Medium> Records<'_, M> {
+    /// Like `next`, but the payload replaces the contents of `into`, so nothing is allocated once
+    /// that is large enough. After an error it is empty.
+    pub fn next_into(&mut self, into: &mut Vec<u8>) -> Option<Result<Lsn>> {
+        if self.next_lsn >= self.end_lsn {
+            return None;
+        }
+        let next = self.wal.read_next(&mut self.next_lsn, self.end_lsn, into);
+        if next.is_err() {
+            into.clear();
+            self.end_lsn = 0;
+        }
+        next.transpose()
+    }
+}
+
 impl<M: Medium> Iterator for Records<'_, M> {
     type Item = Result<(Lsn, Vec<u8>)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.next_lsn >= self.end_lsn {
-            return None;
-        }
-        let next = self.wal.read_next(&mut self.next_lsn, self.end_lsn);
-        next.inspect_err(|_| self.end_lsn = 0).transpose()
+        let mut payload = Vec::new();
+        Some(self.next_into(&mut payload)?.map(|lsn| (lsn, payload)))
     }
 }
 

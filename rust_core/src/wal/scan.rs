@@ -46,7 +46,7 @@ pub(super) struct Scan {
 
 pub(super) fn scan(medium: &impl Medium, header: &Header) -> Scan {
     let codec = Codec::new(header);
-    let limit_lsn = header.start_lsn + codec.ring.size_bytes;
+    let limit_lsn = codec.ring.limit(header.start_lsn);
     let mut at = codec.ring.locate(header.start_lsn);
     let (mut end_lsn, mut confirmed_lsn) = (at.lsn, header.committed_lsn);
     let mut torn = false;
@@ -74,6 +74,10 @@ pub(super) fn scan(medium: &impl Medium, header: &Header) -> Scan {
         };
         at = codec.ring.advance(at, size_bytes);
         if !continues {
+            let gap_bytes = codec.ring.round_to_batch(at.lsn) - at.lsn;
+            if gap_bytes > 0 {
+                at = codec.ring.advance(at, gap_bytes as usize);
+            }
             end_lsn = at.lsn;
         }
     }

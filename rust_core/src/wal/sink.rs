@@ -1,7 +1,7 @@
 //! Writing consecutive bytes into the ring, across its end if need be.
 
 use super::entry::Sink;
-use super::ring::{HEADER_BYTES, Position, Ring};
+use super::ring::{Position, Ring};
 use super::state::Wal;
 use crate::Medium;
 
@@ -11,7 +11,8 @@ use crate::Medium;
 /// stack would queue behind the non-temporal ones.
 pub(super) struct RingSink<'a, M, const STREAM: bool> {
     medium: &'a M,
-    ring: Ring,
+    ring: &'a Ring,
+    end_offset: usize,
     /// May be the ring's end, if nothing has wrapped yet.
     offset: usize,
 }
@@ -31,15 +32,16 @@ impl<M: Medium, const STREAM: bool> RingSink<'_, M, STREAM> {
     }
 
     #[cold]
-    fn put_wrapped(medium: &M, ring: Ring, offset: usize, bytes: &[u8]) -> usize {
+    fn put_wrapped(medium: &M, ring: &Ring, offset: usize, bytes: &[u8]) -> usize {
         let (first, rest) = bytes.split_at(ring.end_offset() - offset);
         let mut sink = RingSink::<M, STREAM> {
             medium,
             ring,
+            end_offset: ring.end_offset(),
             offset,
         };
         sink.put_unwrapped(first);
-        sink.offset = HEADER_BYTES;
+        sink.offset = ring.start_offset;
         sink.put_unwrapped(rest);
         sink.offset
     }
@@ -48,7 +50,7 @@ impl<M: Medium, const STREAM: bool> RingSink<'_, M, STREAM> {
 impl<M: Medium, const STREAM: bool> Sink for RingSink<'_, M, STREAM> {
     #[inline(always)]
     fn put(&mut self, bytes: &[u8]) {
-        if self.offset + bytes.len() <= self.ring.end_offset() {
+        if self.offset + bytes.len() <= self.end_offset {
             self.put_unwrapped(bytes);
         } else {
             self.offset = Self::put_wrapped(self.medium, self.ring, self.offset, bytes);
@@ -61,7 +63,8 @@ impl<M: Medium> Wal<M> {
     pub(super) fn sink<const STREAM: bool>(&self, at: Position) -> RingSink<'_, M, STREAM> {
         RingSink {
             medium: &self.medium,
-            ring: self.codec.ring,
+            ring: &self.codec.ring,
+            end_offset: self.codec.ring.end_offset(),
             offset: at.offset,
         }
     }

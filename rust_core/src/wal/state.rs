@@ -6,6 +6,7 @@ use super::entry::{Codec, MAX_LENGTH_BYTES, OVERHEAD_BYTES};
 use super::header::Header;
 use super::options::Policy;
 use super::progress::Progress;
+use super::ring::Layout;
 use super::stats::{Counters, Stats};
 use crate::medium::mapped::Mapped;
 use crate::sync::{Mutex, RwLock};
@@ -38,6 +39,7 @@ use crate::{Durability, Error, Lsn, Medium, Result};
 pub struct Wal<M = Mapped> {
     pub(super) medium: M,
     pub(super) policy: Policy,
+    whole_blocks: bool,
     pub(super) codec: Codec,
     pub(super) max_record_bytes: usize,
     pub(super) progress: Progress,
@@ -52,14 +54,20 @@ impl<M: Medium> Wal<M> {
     /// A log whose header is durable, and which ends at the header's `committed_lsn`.
     pub(super) fn new(medium: M, header: Header, policy: Policy) -> Self {
         let codec = Codec::new(&header);
+        let (ring, whole_blocks) = (codec.ring, header.layout == Layout::WholeBlocks);
+        let limit_lsn = ring.limit(header.start_lsn);
         Self {
             medium,
-            policy,
-            max_record_bytes: (header.capacity_bytes as usize / 2).min(MAX_LENGTH_BYTES),
-            progress: Progress::new(
-                header.committed_lsn,
-                header.start_lsn + codec.ring.size_bytes,
-            ),
+            // Recovery could make streamed records durable only by writing them again.
+            policy: match policy {
+                Policy::Streaming if whole_blocks => Policy::FlushPerCommit,
+                other => other,
+            },
+            whole_blocks,
+            max_record_bytes: (header.capacity_bytes / 2)
+                .min(ring.size_bytes as usize - OVERHEAD_BYTES)
+                .min(MAX_LENGTH_BYTES),
+            progress: Progress::new(header.committed_lsn, limit_lsn, ring.size_bytes),
             codec,
             header: Mutex::new(header),
             start_lsn: RwLock::new(header.start_lsn),
@@ -119,12 +127,17 @@ impl<M: Medium> Wal<M> {
 
     /// The size of the log's file or medium when it was created, the header included.
     pub fn capacity_bytes(&self) -> usize {
-        self.header.lock().capacity_bytes as usize
+        self.header.lock().capacity_bytes
     }
 
     /// The policy that the log was opened with.
     pub fn policy(&self) -> Policy {
         self.policy
+    }
+
+    /// Whether the log was created with [`Options::whole_blocks`](crate::Options::whole_blocks).
+    pub fn whole_blocks(&self) -> bool {
+        self.whole_blocks
     }
 
     /// What makes this log's commits durable.

@@ -7,7 +7,7 @@ use thread_local::ThreadLocal;
 /// What a log has done since it was created or opened, not counting the creation or recovery.
 ///
 /// These are requests to the medium. Under [`Durability::Msync`](crate::Durability::Msync) flushes
-/// do nothing, and the fences of several threads can share one `msync`.
+/// do nothing, and the fences of several threads can share one sync.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {

@@ -21,8 +21,7 @@ impl<M: Medium> Wal<M> {
         self.write_header(&mut header)?;
         *self.start_lsn.write() = lsn.0;
         // Only now may the space be reused: until now a crash could bring back the old start.
-        self.progress
-            .raise_limit(lsn.0 + self.codec.ring.size_bytes);
+        self.progress.raise_limit(self.codec.ring.limit(lsn.0));
         Ok(())
     }
 
@@ -40,10 +39,11 @@ impl<M: Medium> Wal<M> {
         self.progress.check()?;
         header.committed_lsn = self.progress.settle();
         self.progress
-            .or_fail(|| header.write(&self.medium, Slot::First))?;
+            .or_fail(|| header.write(&self.medium, Slot::FIRST))?;
         let counters = self.counters.mine();
-        counters.flushed_lines.add(Slot::BOTH.len() as u64);
-        counters.fences.add(Slot::BOTH.len() as u64);
+        let copies = header.slots().len() as u64;
+        counters.flushed_lines.add(copies);
+        counters.fences.add(copies);
         Ok(())
     }
 }

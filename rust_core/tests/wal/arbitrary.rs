@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::exercise::{exercise, reseal};
-use crate::golden::{CLOSED, TORN};
+use crate::golden::FILES;
 use crate::{image_of, region, region_of};
 
 fn runner(cases: u32) -> TestRunner {
@@ -37,20 +37,22 @@ fn a_log_with_words_overwritten_is_refused_or_works() {
         (0..64).prop_map(|bit| 1_u64 << bit),
         Just(u64::MAX)
     ];
-    let word = prop_oneof![0..16_usize, 0..128_usize];
+    // The header, the start of the ring, and anywhere.
+    let word = prop_oneof![2 => 0..16_usize, 1 => 0..128_usize, 1 => 0..1_usize << 16];
     // Changing only the low half keeps a record's tag, so that its length is looked at.
     let edits = vec((word, value, prop_oneof![Just(4_usize), Just(8)]), 1..5);
     let opened = Cell::new(0);
-    let check = |(closed, edits): (bool, Vec<(usize, u64, usize)>)| {
-        let mut image = if closed { CLOSED } else { TORN }.to_vec();
+    let check = |(file, edits): (usize, Vec<(usize, u64, usize)>)| {
+        let mut image = FILES[file].image.to_vec();
+        let words = image.len() / 8;
         for (word, value, width) in edits {
-            image[8 * word..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
+            image[8 * (word % words)..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
         }
         reseal(&mut image);
         opened.set(opened.get() + u32::from(exercise(&image)));
         Ok(())
     };
-    runner(5000).run(&(any::<bool>(), edits), check).unwrap();
+    runner(5000).run(&(0..FILES.len(), edits), check).unwrap();
     assert!((1000..5000).contains(&opened.get()));
 }
 

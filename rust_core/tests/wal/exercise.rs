@@ -4,7 +4,13 @@ use pmwal::{Medium, Model, Policy, Region, Wal, checksum};
 
 /// Makes both header checksums right, or mutated bytes would hardly ever get past them.
 pub fn reseal(image: &mut [u8]) {
-    for copy in image.chunks_exact_mut(64).take(2) {
+    // In version 2 the second copy is the last line.
+    let second = match image.get(6) {
+        Some(2) => (image.len() / 64).saturating_sub(1),
+        _ => 1,
+    };
+    let lines = image.chunks_exact_mut(64).enumerate();
+    for (_, copy) in lines.filter(|(line, _)| [0, second].contains(line)) {
         let sum = checksum(&copy[..56], 0);
         copy[56..].copy_from_slice(&sum.to_le_bytes());
     }

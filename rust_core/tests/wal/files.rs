@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use pmwal::{Durability, Error, Options, Policy, Wal};
 
 use crate::golden::CLOSED;
-use crate::scratch;
+use crate::{assert_durability, records, scratch};
 
 const POLICY: Policy = Policy::FlushPerCommit;
 
@@ -31,12 +31,12 @@ fn foreign_short_and_newer_files_get_their_own_errors_and_are_not_changed() {
         );
     }
     let mut newer = CLOSED.to_vec();
-    newer[6] = 2;
+    newer[6] = 3;
     assert!(matches!(
         refusal(&newer),
         Error::NewerVersion {
-            found: 2,
-            supported: 1
+            found: 3,
+            supported: 2
         }
     ));
 }
@@ -90,6 +90,28 @@ fn a_new_log_and_a_sparse_copy_get_all_their_blocks() {
 }
 
 #[test]
+fn the_extension_of_a_file_is_not_allocated_and_hides_no_copy_of_the_header() {
+    const SIZE: usize = 1 << 16;
+    let (_folder, path) = scratch();
+    let wal = Wal::create(&path, SIZE, POLICY).unwrap();
+    wal.append(&[1; 5000]).unwrap();
+    let kept = vec![(wal.append(b"kept").unwrap(), b"kept".to_vec())];
+    wal.truncate(kept[0].0).unwrap();
+    wal.close().unwrap();
+    let file = fs::OpenOptions::new().write(true).open(&path).unwrap();
+    file.set_len(4 << 20).unwrap();
+    assert_eq!(records(&Wal::open(&path, POLICY).unwrap()), kept);
+
+    file.write_all_at(b"torn....", 32).unwrap();
+    assert_eq!(records(&Wal::open(&path, POLICY).unwrap()), kept);
+    file.write_all_at(&[0; 4096], 0).unwrap();
+    assert_eq!(records(&Wal::salvage(&path, POLICY).unwrap()), kept);
+    let after = path.metadata().unwrap();
+    assert_eq!(after.len(), 4 << 20);
+    assert!(after.blocks() * 512 < 2 * SIZE as u64);
+}
+
+#[test]
 fn a_second_writer_is_refused_until_the_first_is_gone() {
     let (_folder, path) = scratch();
     let first = Wal::create(&path, 4096, POLICY).unwrap();
@@ -105,10 +127,9 @@ fn a_second_writer_is_refused_until_the_first_is_gone() {
 fn an_ordinary_file_gets_msync_unless_the_caller_opts_out() {
     let (_folder, path) = scratch();
     if std::env::var_os("PMEM_IS_PMEM_FORCE").is_none() {
-        assert_eq!(
-            Wal::create(&path, 4096, POLICY).unwrap().durability(),
-            Durability::Msync
-        );
+        let found = Wal::create(&path, 4096, POLICY).unwrap().durability();
+        println!("durability: {found}");
+        assert_durability(found, Durability::Msync);
         fs::remove_file(&path).unwrap();
     }
     let wal = Wal::create(&path, 4096, Options::new(POLICY).flush_only(true)).unwrap();
@@ -117,5 +138,5 @@ fn an_ordinary_file_gets_msync_unless_the_caller_opts_out() {
     } else {
         Durability::Msync
     };
-    assert_eq!(wal.durability(), expected);
+    assert_durability(wal.durability(), expected);
 }

@@ -4,6 +4,7 @@
 mod api;
 mod arbitrary;
 mod damage;
+mod disk;
 mod exercise;
 mod failure;
 mod files;
@@ -11,11 +12,15 @@ mod golden;
 mod inspect;
 mod kill;
 mod label;
+mod layout;
+mod mapped;
 mod threads;
+mod vectored;
+mod wait;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use pmwal::{Lsn, Medium, Model, Options, Policy, Region, Wal};
+use pmwal::{Durability, Lsn, Medium, Model, Options, Policy, Region, Wal};
 use tempfile::TempDir;
 
 type Record = (Lsn, Vec<u8>);
@@ -43,13 +48,26 @@ fn payload(seed: usize, len: usize) -> Vec<u8> {
     (0..len).map(|i| (seed * 31 + i * 7 + 1) as u8).collect()
 }
 
-/// A path in a folder that is removed with the first value.
+/// A path in a folder that is removed with the first value. It is in memory, unless
+/// `PMWAL_TEST_FOLDER` names a file system to test.
 fn scratch() -> (TempDir, PathBuf) {
-    let shm = Path::new("/dev/shm");
-    let folder = tempfile::tempdir_in(shm).or_else(|_| tempfile::tempdir());
+    let folder = match std::env::var_os("PMWAL_TEST_FOLDER") {
+        Some(parent) => tempfile::tempdir_in(parent),
+        None => tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()),
+    };
     let folder = folder.unwrap();
     let path = folder.path().join("test.wal");
     (folder, path)
+}
+
+/// Asserts the durability of a file in [`scratch`]: `ordinary`, unless `PMWAL_TEST_DURABILITY` says
+/// that the file system is DAX.
+#[track_caller]
+fn assert_durability(found: Durability, ordinary: Durability) {
+    match std::env::var("PMWAL_TEST_DURABILITY").as_deref() {
+        Ok("map-sync") => assert_eq!(found, Durability::MapSync),
+        _ => assert_eq!(found, ordinary),
+    }
 }
 
 /// Every policy, with `msync` and with real flushes.

@@ -1,6 +1,6 @@
-//! Stores of format version 1. They are never made again: every later release must read them.
+//! Stores of version 1, in logs of formats 1 and 2. They are never made again: every later release must read them.
 //!
-//! Both are 1,024 bytes and have wrapped. They hold copies made by compaction, a transaction, a
+//! All have wrapped. They hold copies made by compaction, a transaction, a
 //! removed key whose put is still there, padding, an empty key and an empty value. The crashed one
 //! ends in the first record of a transaction that would have removed `cold`.
 
@@ -10,9 +10,10 @@ use pmwal_kv::Kv;
 use crate::{Contents, contents};
 
 #[test]
-fn version_1_files_open_whole_and_can_be_written_to() {
+fn golden_files_open_whole_and_can_be_written_to() {
     let closed: &[u8] = include_bytes!("../data/v1-closed.kv");
-    for image in [closed, include_bytes!("../data/v1-crashed.kv")] {
+    let crashed = include_bytes!("../data/v1-crashed.kv");
+    for image in [closed, crashed, include_bytes!("../data/v2-closed.kv")] {
         let entries: [(&[u8], &[u8]); _] = [
             (b"", b"no key"),
             (b"\0\xff", b""),

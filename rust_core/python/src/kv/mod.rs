@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 
 use crate::errors::INVALID_ARGUMENT;
-use crate::target::{Emulated, Open, Target, options};
+use crate::target::{Emulated, Open, Target};
 use cursor::{Cursor, Range, view};
 use store::{Data, PyKv, Store, either, to_py, with_store};
 use transaction::PyTransaction;
@@ -69,7 +69,7 @@ impl PyKv {
         policy: &str,
         flush_only: bool,
     ) -> PyResult<Self> {
-        let (_, options) = options(policy, flush_only)?;
+        let options = path.options(policy, flush_only)?;
         let capacity = path.capacity(capacity)?;
         let file = |path: &_| Kv::create(path, capacity, options);
         Self::new(py, path, file, |medium| Kv::create_on(medium, options))
@@ -79,7 +79,7 @@ impl PyKv {
     #[staticmethod]
     #[pyo3(signature = (path, policy = "flush-per-commit", *, flush_only = false))]
     fn open(py: Python<'_>, path: Target, policy: &str, flush_only: bool) -> PyResult<Self> {
-        let (_, options) = options(policy, flush_only)?;
+        let options = path.options(policy, flush_only)?;
         let file = |path: &_| Kv::open(path, options);
         Self::new(py, path, file, |medium| Kv::open_on(medium, options))
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind::NotFound, ErrorKind::PermissionDenied};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
@@ -32,16 +32,33 @@ impl LogFile {
         }
     }
 
-    /// Fills any holes, such as a sparse copy has. A store into a hole on a full disk is SIGBUS.
-    pub(crate) fn fill_holes(&self) -> io::Result<()> {
+    /// Fills any holes in the first `size_bytes`, such as a sparse copy has. On a full file system,
+    /// touching a mapped hole is SIGBUS, and writing to one fails.
+    pub(crate) fn fill_holes(&self, size_bytes: u64) -> io::Result<()> {
         let metadata = self.file.metadata()?;
         if metadata.blocks() * 512 < metadata.len() {
-            sys::allocate(&self.file, metadata.len())?;
+            sys::allocate(&self.file, size_bytes)?;
         }
         Ok(())
     }
 
-    pub(super) fn as_file(&self) -> &File {
+    /// Writes zeroes over all of a new file. Blocks that are only allocated are marked as
+    /// unwritten, and the first sync of each would have to commit that change to the journal too.
+    pub(super) fn prewrite(&self, size_bytes: usize) -> io::Result<()> {
+        let zeroes = vec![0; size_bytes.min(1 << 20)];
+        for offset in (0..size_bytes).step_by(zeroes.len()) {
+            let len = zeroes.len().min(size_bytes - offset);
+            self.file.write_all_at(&zeroes[..len], offset as u64)?;
+        }
+        self.file.sync_data()
+    }
+
+    /// False in a forked child, which shares the lock but must leave the file alone.
+    pub(super) fn is_ours(&self) -> bool {
+        self.locked_by_pid == std::process::id()
+    }
+
+    pub(crate) fn as_file(&self) -> &File {
         &self.file
     }
 }
@@ -50,7 +67,7 @@ impl Drop for LogFile {
     fn drop(&mut self) {
         // A forked child shares the lock. Closing alone would leave it held until the child exits,
         // and the child must not release its parent's.
-        if self.locked_by_pid == std::process::id() {
+        if self.is_ours() {
             let _ = self.file.unlock();
         }
     }

@@ -1,11 +1,12 @@
-//! Group commit for `msync`: one call at a time, serving everyone who asked before it began.
+//! Group commit for a file: one sync at a time, serving everyone who asked before it began.
 
 use std::io;
 
 use crate::sync::{Condvar, Mutex};
 
+/// Lets threads share syncs.
 #[derive(Default)]
-pub(super) struct GroupSync {
+pub struct GroupSync {
     state: Mutex<State>,
     finished: Condvar,
 }
@@ -22,7 +23,7 @@ struct State {
 
 impl GroupSync {
     /// Returns once a `sync` that began after this call has finished, on any thread.
-    pub(super) fn sync(&self, sync: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    pub fn sync(&self, sync: impl Fn() -> io::Result<()>) -> io::Result<()> {
         let mut state = self.state.lock();
         // A sync that is already running may have passed this caller's pages.
         let needed = state.started + 1;
@@ -44,7 +45,7 @@ impl GroupSync {
             state.finished += 1;
             state.failure = outcome
                 .err()
-                .map(|error| (error.kind(), format!("msync: {error}")));
+                .map(|error| (error.kind(), format!("syncing the file: {error}")));
             self.finished.notify_all();
         }
     }
@@ -61,7 +62,7 @@ mod tests {
         let group = GroupSync::default();
         assert!(group.sync(|| Err(io::Error::other("lost"))).is_err());
         let again = group.sync(|| Ok(())).unwrap_err();
-        assert_eq!(again.to_string(), "msync: lost");
+        assert_eq!(again.to_string(), "syncing the file: lost");
     }
 
     #[test]

@@ -10,7 +10,7 @@ const MAP_SYNC_FLAGS: Option<libc::c_int> = Some(libc::MAP_SHARED_VALIDATE | lib
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 const MAP_SYNC_FLAGS: Option<libc::c_int> = None;
 
-/// A shared mapping of a whole file.
+/// A shared mapping of a file, from its start.
 pub(crate) struct Mapping {
     base: NonNull<u8>,
     len: usize,
@@ -23,9 +23,15 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps with `MAP_SYNC` where the file system accepts it, which only DAX does.
+    /// Maps all of a file.
     pub(crate) fn new(file: &File) -> io::Result<Self> {
-        let len = usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?;
+        Self::of_first(file, file.metadata()?.len())
+    }
+
+    /// Maps the first `len` bytes, which the file must have. It uses `MAP_SYNC` where the file
+    /// system accepts it, which only DAX does.
+    pub(crate) fn of_first(file: &File, len: u64) -> io::Result<Self> {
+        let len = usize::try_from(len).map_err(io::Error::other)?;
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         let map = |flags| {
             // SAFETY: the kernel picks an unused address, so no existing memory is affected.
@@ -56,13 +62,19 @@ impl Mapping {
         self.map_sync
     }
 
-    /// The address of a range, which is checked to lie inside the mapping.
+    /// Panics unless a range lies inside the mapping.
     #[inline]
-    pub(super) fn address(&self, offset: usize, len: usize) -> *mut u8 {
+    pub(crate) fn check(&self, offset: usize, len: usize) {
         assert!(
             offset <= self.len && len <= self.len - offset,
             "a range lies outside the mapping"
         );
+    }
+
+    /// The address of a range, which is checked to lie inside the mapping.
+    #[inline]
+    pub(super) fn address(&self, offset: usize, len: usize) -> *mut u8 {
+        self.check(offset, len);
         self.base.as_ptr().wrapping_add(offset)
     }
 
@@ -79,20 +91,6 @@ impl Mapping {
         // SAFETY: the range is mapped and writable. By the access rule it is this thread's alone,
         // so `data` cannot be a view of it.
         unsafe { ptr::copy_nonoverlapping(data.as_ptr(), target, data.len()) };
-    }
-
-    /// Writes every dirty page of the mapping to the device.
-    pub(crate) fn sync(&self, file: &File) -> io::Result<()> {
-        // SAFETY: the range is exactly the mapping, and `msync` changes none of its bytes.
-        if unsafe { libc::msync(self.base.as_ptr().cast(), self.len, libc::MS_SYNC) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // On Linux `msync` is an `fdatasync` of the range. On macOS it leaves the data in the
-        // drive's cache, and `sync_data` is what empties that.
-        if cfg!(not(target_os = "linux")) {
-            file.sync_data()?;
-        }
-        Ok(())
     }
 }
 

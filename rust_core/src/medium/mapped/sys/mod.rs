@@ -3,12 +3,14 @@
 //! Every access is checked against the mapping's bounds. What the checks cannot see is who else
 //! touches the bytes, so the blocks below also rest on the **access rule**: no two threads use the
 //! same bytes at once unless both only read. The log keeps it, since a range belongs to the thread
-//! that reserved it until it is durable, and is not reused while a reader is in it. The file's lock
-//! keeps other logs out. As with any mapping, a process that ignores the lock can change the bytes
-//! under us, or shorten the file and cause SIGBUS.
+//! that reserved it until it is durable, and is not reused while a reader is in it. A `Mapped` that
+//! is handed to other code keeps it with a readers-writer lock. The file's lock keeps other mappings
+//! out. As with any mapping, a process that ignores that lock can change the bytes under us, or
+//! shorten the file and cause SIGBUS.
 
 mod mapping;
 pub(crate) mod measure;
+pub(super) mod page_cache;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -69,4 +71,22 @@ pub(super) fn allocate(file: &File, len: u64) -> io::Result<()> {
         file.write_all_at(chunk, offset)?;
     }
     Ok(())
+}
+
+/// Whether the file is on tmpfs or ramfs, which no power cut spares anyway.
+#[cfg(target_os = "linux")]
+pub(super) fn is_in_memory(file: &File) -> bool {
+    const TMPFS_AND_RAMFS_MAGIC: [u32; 2] = [0x0102_1994, 0x8584_58F6];
+    let mut found = std::mem::MaybeUninit::<libc::statfs>::zeroed();
+    // SAFETY: the pointer is to a whole `statfs`, which holds only integers, so zeroes are valid.
+    let found = unsafe {
+        libc::fstatfs(file.as_raw_fd(), found.as_mut_ptr());
+        found.assume_init()
+    };
+    TMPFS_AND_RAMFS_MAGIC.contains(&(found.f_type as u32))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn is_in_memory(_: &File) -> bool {
+    false
 }
