@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from crashsim._search import saved
 from crashsim._search.job import Job, Program, Recover, Resume
 from crashsim._search.report import Comparison, CrashViolation, Report, report_from, violation_from
 from crashsim._search.watchdog import interruptible
-from rust_core import _replay, _search
+from rust_core import _replay, _search, _with_log_format_1
 
 MODELS = ("word", "line", "eadr")
 
@@ -127,6 +128,7 @@ def replay(
     given = {"program": program, "recover": recover, "setup": setup, "resume": resume}
     job, case = saved.read(Path(path), given, timeout)
     with interruptible() as interrupt:
-        fields = _replay(job, interrupt, case)
+        run = partial(_replay, job, interrupt, case)
+        fields = _with_log_format_1(run) if job.log_format == 1 else run()
     if fields is not None:
         raise violation_from(fields, job)

@@ -39,6 +39,8 @@ class Job:
     schedules: int = 1
     max_runs: int | None = None
     max_seconds: float | None = None
+    #: The newest format that a `Wal` or a `Kv` gets. Only a replay of an older file lowers it.
+    log_format: int = 2
 
     def __post_init__(self) -> None:
         for role, parameters in SIGNATURES.items():

@@ -2,10 +2,11 @@
 
 {"format": "pmwal-violation", "version": 1, "size": 4096, "model": "word", "seed": 0,
  "functions": {"program": {"module", "file", "name", "args", "keywords"}, "recover": ...},
- "schedule": [choices], "resumes": false, "report": [lines],
+ "log_format": 2, "schedule": [choices], "resumes": false, "report": [lines],
  "crashes": [{"clock": 3, "loss": "power", "words": {"offset": "little-endian hex"}}]}
 """
 
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -37,6 +38,7 @@ def record(job: Job, case: Case, report: str) -> dict[str, Any]:
         "size": int(job.size),
         "model": job.model,
         "seed": int(job.seed),
+        "log_format": job.log_format,
         "functions": function_names(job),
         "schedule": schedule,
         "crashes": [
@@ -98,6 +100,7 @@ def read(path: Path, given: dict[str, Any], timeout: float | None) -> tuple[Job,
         size, model, seed = _count(saved["size"]), str(saved["model"]), int(saved["seed"])
         roles = [r for r in SIGNATURES if r in ("program", "recover") or r in saved["functions"]]
         names = {role: _checked_name(saved["functions"][role]) for role in roles}
+        log_format = _count(saved.get("log_format", 1))
         if not crashes:
             raise ValueError("it lists no crash")
     except KeyError as error:
@@ -109,7 +112,8 @@ def read(path: Path, given: dict[str, Any], timeout: float | None) -> tuple[Job,
     for role, name in names.items():
         functions[role] = functions[role] or _find(path, role, name, modules)
     try:
-        return Job(**functions, size=size, model=model, seed=seed, timeout=timeout), case  # type: ignore[arg-type]
+        job = Job(**functions, size=size, model=model, seed=seed, timeout=timeout)  # type: ignore[arg-type]
+        return dataclasses.replace(job, log_format=log_format), case
     except ValueError as error:
         raise InputError(f"cannot replay {path}: {error}") from None
 
