@@ -17,8 +17,8 @@ use std::sync::{Once, PoisonError, RwLock};
 
 pub(super) use file::open_regular;
 pub(crate) use file::{LogFile, NewFile, sync_name};
-pub(crate) use sys::measure;
 use file_calls::{FileCalls, Target};
+pub(crate) use sys::measure;
 use sys::{Cache, Mapping, page_cache};
 
 use super::{Durability, Medium};
