@@ -35,6 +35,10 @@ class Totals:
     records: int = 0
     wal_bytes: int = 0
     image_bytes: int = 0
+    #: Of `commits`, those that logged nothing else. PostgreSQL does not wait for their flush.
+    unflushed_commits: int = field(default=0, compare=False)
+    #: By the times of the first and the last commit; 0 if they do not tell.
+    commits_per_s: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True)
