@@ -1,25 +1,26 @@
-"""Runs the user's checker program on one image. No shell is involved."""
+"""Runs the user's checker program on images. No shell is involved."""
 
 import fcntl
+import json
 import os
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
-import threading
-import time
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from queue import SimpleQueue
 from typing import Literal
 
-from crashsim._programs.reader import printable
+from crashsim._programs import supervisor
+from crashsim._programs.text import printable
+from crashsim._programs.tree import File, Folder, Node, Owner, remove, restore
 from sim.common.errors import InputError
 
 _SHOWN_OUTPUT_BYTES = 600
-_KEPT_OUTPUT_BYTES = 1 << 20
-_WATCH_INTERVAL_S = 0.05
 _SHELL_OPERATORS = {"|", "||", "&&", ";", ">", ">>", "<", "2>", "2>&1", "&"}
 
 Outcome = Literal["consistent", "inconsistent", "killed", "hung"]
@@ -33,26 +34,50 @@ class Verdict:
     #: The last lines that it printed.
     output: tuple[str, ...] = ()
 
+    @property
+    def is_bad(self) -> bool:
+        return self.outcome != "consistent"
+
 
 class Checker:
     """A command that takes an image's path as its last argument. Threads may share it."""
 
-    def __init__(self, command: str, timeout_s: float) -> None:
-        self._words, self._timeout_s = _split(command), timeout_s
-        self._running: set[int] = set()
-        self._lock = threading.Lock()
-        self._stopped = False
+    def __init__(self, command: str, timeout_s: float, image_name: str) -> None:
+        self.words, self._timeout_s, self.image_name = _split(command), timeout_s, image_name
+        #: Whom to give the images to, if not to the user who runs this.
+        self.owner: Owner | None = None
+        self._slots: list[_Slot] = []
+        self._idle: SimpleQueue[_Slot] = SimpleQueue()
 
-    def run(self, image: Path) -> Verdict:
-        # A file and not a pipe, which a child of the checker could hold open after it has gone.
-        with tempfile.TemporaryFile() as output:
-            fcntl.fcntl(output, fcntl.F_SETFL, os.O_APPEND)
-            status = self._wait(self._start(image, output.fileno()), output.fileno())
+    @contextmanager
+    def started(self, jobs: int) -> Iterator[None]:
+        """Room for `jobs` runs at once. At the end no process and no image is left."""
+        with ExitStack() as stack:
+            for _ in range(jobs):
+                self._slots.append(stack.enter_context(_open_slot()))
+                self._idle.put(self._slots[-1])
+            yield
+
+    def stop(self) -> None:
+        """End the runs that are under way, and refuse more. They get no Ctrl-C of their own."""
+        for slot in self._slots:
+            slot.stop()
+
+    def run(self, image: Node, acked: bytes, variables: Mapping[str, str]) -> Verdict:
+        slot = self._idle.get()
+        try:
+            beside = Folder(0o700, {self.image_name: image})
+            whole = Folder(0o700, {"acked": File(0o600, acked, len(acked)), "image": beside})
+            restore(slot.folder, whole, self.owner)
+            command = [*self.words, os.path.join(slot.folder, "image", self.image_name)]
+            acked_path = os.path.join(slot.folder, "acked")
+            environment = {**os.environ, **variables, "PMWAL_ACKED": acked_path}
+            status = slot.run(command, environment, self._timeout_s)
             if status == 0:
                 return Verdict("consistent")
-            output.seek(max(0, os.fstat(output.fileno()).st_size - _SHOWN_OUTPUT_BYTES))
-            text = output.read(_SHOWN_OUTPUT_BYTES).decode(errors="replace")
-        lines = tuple(printable(line) for line in text.strip().splitlines()[-5:])
+            lines = slot.last_lines()
+        finally:
+            self._idle.put(slot)
         if status is None:
             return Verdict("hung", f"hung: it was still running after {self._timeout_s:g} s", lines)
         if status < 0:
@@ -60,61 +85,65 @@ class Checker:
             return Verdict("killed", cause, lines)
         return Verdict("inconsistent", f"exited with {status}", lines)
 
-    def stop(self) -> None:
-        """End the checkers that are running. In their own sessions, they get no Ctrl-C."""
-        with self._lock:
-            self._stopped = True
-            for pid in self._running:
-                _kill_group(pid)
 
-    def _start(self, image: Path, output: int) -> "subprocess.Popen[bytes]":
-        try:
-            process = subprocess.Popen(
-                [*self._words, str(image)],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise InputError(
-                f"the checker {self._words[0]!r} cannot be run: {error.strerror}. "
-                "A script needs a first line such as #!/bin/sh that names a program"
-            ) from None
-        with self._lock:
-            self._running.add(process.pid)
-            if self._stopped:
-                _kill_group(process.pid)
-        return process
+@dataclass
+class _Slot:
+    """A folder for one image at a time, and the supervisor that runs the checker on it."""
 
-    def _wait(self, process: "subprocess.Popen[bytes]", output: int) -> int | None:
+    folder: str
+    process: "subprocess.Popen[bytes]"
+    output: int
+
+    def run(self, command: list[str], environment: dict[str, str], timeout_s: float) -> int | None:
         """The exit status, or None if the time ran out."""
-        hung, ended = threading.Event(), threading.Event()
-        deadline_s = time.monotonic() + self._timeout_s
+        assert self.process.stdin
+        assert self.process.stdout
+        os.ftruncate(self.output, 0)
+        request = {"command": command, "environment": environment, "timeout_s": timeout_s}
+        self.process.stdin.write(json.dumps(request).encode() + b"\n")
+        self.process.stdin.flush()
+        if not (line := self.process.stdout.readline()):
+            raise InputError("no verdict: the process that runs the checker was killed")
+        answer = json.loads(line)
+        if "error" in answer:
+            raise InputError(
+                f"the checker {command[0]!r} cannot be run: {answer['error']}. "
+                "A script needs a first line such as #!/bin/sh that names a program"
+            )
+        status: int | None = answer["status"]
+        return status
 
-        def watch() -> None:
-            while not ended.wait(min(self._timeout_s, _WATCH_INTERVAL_S)):
-                if time.monotonic() >= deadline_s:
-                    hung.set()
-                    return _kill_group(process.pid)
-                # A checker that prints as it follows a cycle of pointers would fill the disk.
-                if os.fstat(output).st_size > _KEPT_OUTPUT_BYTES:
-                    os.ftruncate(output, 0)
+    def last_lines(self) -> tuple[str, ...]:
+        start = max(0, os.fstat(self.output).st_size - _SHOWN_OUTPUT_BYTES)
+        text = os.pread(self.output, _SHOWN_OUTPUT_BYTES, start).decode(errors="replace")
+        return tuple(printable(line) for line in text.strip().splitlines()[-5:])
 
-        # `wait(timeout)` polls, and would add milliseconds to every image.
-        watcher = threading.Thread(target=watch)
-        watcher.start()
-        status = process.wait()
-        ended.set()
-        watcher.join()
-        with self._lock:
-            self._running.discard(process.pid)
-        return None if hung.is_set() else status
+    def stop(self) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
 
 
-def _kill_group(pid: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
+@contextmanager
+def _open_slot() -> Iterator[_Slot]:
+    with ExitStack() as stack:
+        folder = os.path.abspath(tempfile.mkdtemp(prefix="crashsim-"))
+        stack.callback(remove, folder)
+        # A file and not a pipe, which would fill up or be held open.
+        output = stack.enter_context(tempfile.TemporaryFile()).fileno()
+        fcntl.fcntl(output, fcntl.F_SETFL, os.O_APPEND)
+        process = subprocess.Popen(
+            [sys.executable, "-I", "-S", supervisor.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=output,
+            start_new_session=True,
+        )
+        slot = _Slot(folder, stack.enter_context(process), output)
+        # Before Popen closes the pipe that the supervisor answers on.
+        stack.callback(process.wait)
+        stack.callback(slot.stop)
+        yield slot
 
 
 def _split(command: str) -> list[str]:

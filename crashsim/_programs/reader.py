@@ -1,17 +1,19 @@
-"""Reads a pmemcheck store log into stores, flushes and fences at offsets in one file."""
+"""Reads a pmemcheck store log into stores, flushes, fences and markers at offsets in one file."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Literal
 
+from crashsim._programs.pool_crashes import LINE_BYTES, Operation
+from crashsim._programs.text import printable
 from sim.common.errors import InputError
 from sim.common.text import quote, read_text
 
-LINE_BYTES = 64
 _MAX_STORE_BYTES = 8
 _MAX_LABEL_CHARS = 160
+#: Linux refuses to start a program with a variable of 128 KiB.
+MAX_MARKERS_BYTES = 120 << 10
 
 #: What Valgrind itself prints, up to the end of the line, unless the log starts on that line.
 _VALGRIND = re.compile(
@@ -23,17 +25,8 @@ _NUMBER = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 _DAMAGED = re.compile(
     r"(^|;)\s*0x[0-9a-f]+\s*(;|$)|^(fence(;|fence|stop|$)|(fen|fenc|ence|nce)$)", re.IGNORECASE
 )
-_IGNORED = {"DEEP_SYNC", "COMMIT"}
-
-
-@dataclass(frozen=True, slots=True)
-class Operation:
-    kind: Literal["store", "flush", "sfence"]
-    #: The record's number, with its source line and the marker around it where the log has them.
-    label: str
-    offset: int = 0
-    size_bytes: int = 0
-    data: bytes | None = None
+_IGNORED = {"DEEP_SYNC", "COMMIT", "FREORDER", "PREORDER", "FAULT_ONLY", "NO_REORDER_FAULT"}
+_MISSED_STORE = re.compile(r"==\s*Unable\s+to\s+trace\s+store")
 
 
 @dataclass
@@ -58,6 +51,12 @@ def read_storelog(path: Path, image_bytes: int, file: str | None = None) -> Stor
     """The log's operations on `file`, which need be named only if the log stores to several."""
     log = StoreLog()
     text = read_text(path, log.notes)
+    if missed := _MISSED_STORE.search(text):
+        line = text.count("\n", 0, missed.start()) + 1
+        raise InputError(
+            f"no verdict: pmemcheck was unable to trace a store ({path}, line {line}), so the "
+            "images could be wrong. `python -m crashsim run --pool` needs no pmemcheck"
+        )
     reader = _Reader(image_bytes, file, log.operations)
     stopped, number, position = False, 0, 0
     for number, (position, record) in enumerate(_records(path, text), 1):
@@ -79,6 +78,13 @@ def read_storelog(path: Path, image_bytes: int, file: str | None = None) -> Stor
         raise InputError(f"{where}: the log is truncated: it ends here, with no STOP")
     reader.finish(path, log.notes)
     return log
+
+
+def marker_variables(acked: bytes) -> dict[str, str]:
+    """The markers before a crash as pmreorder gives them to its checker: the latest that fit."""
+    if len(acked) > MAX_MARKERS_BYTES:
+        acked = acked[-MAX_MARKERS_BYTES:].partition(b"\n")[2]
+    return {"PMREORDER_MARKERS": "|".join(acked.decode().splitlines())}
 
 
 def _records(path: Path, text: str) -> Iterator[tuple[int, str]]:
@@ -138,9 +144,16 @@ class _Reader:
         elif _DAMAGED.search(record):
             # Taken for a marker, a damaged store would be left out of every image in silence.
             raise _BadRecord("this is neither a known record nor a marker")
-        elif record.endswith(".BEGIN"):
-            self._markers.append(record.removesuffix(".BEGIN"))
-        elif self._markers and record == f"{self._markers[-1]}.END":
+        else:
+            self._mark(number, printable(record))
+
+    def _mark(self, number: int, marker: str) -> None:
+        """A marker tells the checker how far the program had come, as an acknowledgement does."""
+        label = f"record {number}, {marker}"[:_MAX_LABEL_CHARS]
+        self._operations.append(Operation("ack", label, data=f"{marker}\n".encode()))
+        if marker.endswith(".BEGIN"):
+            self._markers.append(marker.removesuffix(".BEGIN"))
+        elif self._markers and marker == f"{self._markers[-1]}.END":
             self._markers.pop()
 
     def finish(self, path: Path, notes: list[str]) -> None:
@@ -218,10 +231,3 @@ def _numbers(fields: list[str], *names: str) -> list[int]:
         if not _NUMBER.fullmatch(text):
             raise _BadRecord(f"{quote(text)} is not {name} in hexadecimal, such as 0x40")
     return [int(text, 16) for text in fields]
-
-
-def printable(text: str) -> str:
-    """Others' text with control characters escaped, so that it cannot steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

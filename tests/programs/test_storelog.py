@@ -45,7 +45,8 @@ def read(tmp_path):
         path = tmp_path / "log"
         path.write_bytes(text.encode() if isinstance(text, str) else text)
         operations = read_storelog(path, 4096, file).operations
-        return [(op.kind, op.offset, op.data or op.size_bytes) for op in operations]
+        changes = [op for op in operations if op.kind != "ack"]
+        return [(op.kind, op.offset, op.data or op.size_bytes) for op in changes]
 
     return call
 
@@ -74,6 +75,32 @@ def test_a_bad_image_is_explained_and_kept(storelog, tmp_path):
     [kept] = (tmp_path / "bad").iterdir()
     assert kept.read_bytes() == bytes(64) + b"\1" + bytes(4031)
     assert "not empty" in storelog(log, "true", "--keep", tmp_path / "bad").err
+
+
+def test_the_checker_is_told_of_the_markers_before_the_crash(storelog, tmp_path):
+    code, out, _ = storelog(DATA / "markers.log", DATA / "markers.sh")
+    assert code == 1
+    assert "missing flush" in out
+    assert "record 5, PUT.END" in out
+    told = tmp_path / "told"
+    checker = shlex.join(["sh", "-c", 'echo "[$PMREORDER_MARKERS]" >> "$0"', str(told)])
+    storelog(DATA / "markers.log", checker)
+    assert set(told.read_text().split()) == {"[]", "[PUT.BEGIN]", "[PUT.BEGIN|PUT.END]"}
+
+
+def test_more_markers_than_a_variable_holds_keep_the_latest(storelog):
+    markers = "".join(f"{'M' * 5000}{number}.END|" for number in range(30))
+    checker = """sh -c 'case $(tail -c 8 "$PMWAL_ACKED") in *M29.END)
+        test "${PMREORDER_MARKERS##*M}" = 29.END -a $(wc -l < "$PMWAL_ACKED") = 30;; esac'"""
+    code, _, err = storelog(f"{MAP}{markers}STORE;0x1000;0x1;0x8|STOP", checker)
+    assert code == 0
+    assert "only the latest 120 KiB" in err
+
+
+def test_a_store_that_pmemcheck_missed_leaves_no_verdict(storelog):
+    code, out, err = storelog(DATA / "untraced.log", "true")
+    assert (code, out) == (2, "")
+    assert "no verdict: pmemcheck was unable to trace a store" in err
 
 
 def test_lines_far_apart_and_a_short_last_line_land_in_their_places(cli, tmp_path):

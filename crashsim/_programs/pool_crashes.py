@@ -1,0 +1,184 @@
+"""The images that a crash could leave at any point of a pool's recording or store log."""
+
+import hashlib
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import count, islice
+from random import Random
+from typing import TYPE_CHECKING
+
+from crashsim._programs.crashes import Image, Tier, spread
+from crashsim._programs.text import printable
+from crashsim._programs.tree import File, Node
+from rust_core import (
+    Region,
+    _crash_points,
+    _explain,
+    _keep_history,
+    _record,
+    _shrink,
+    _tier_images,
+    _tier_name,
+)
+
+if TYPE_CHECKING:
+    from rust_core import _Recording
+
+LINE_BYTES = 64
+#: The emulator's tiers that lose one store, line or word; and with those that lose two.
+_FIRST_TIERS, _ALL_TIERS = 4, 9
+#: The emulator's names for the recorder's events, where they differ.
+_KINDS = {"clwb": "flush", "clflushopt": "flush", "locked": "cas", "output": "ack"}
+_STORES = ("store", "ntstore")
+_FLUSHES = ("flush", "clflush")
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """A store, flush, fence or acknowledgement, under the emulator's name for it."""
+
+    kind: str
+    #: Where it came from: a source line, or a record of a store log.
+    label: str
+    offset: int = 0
+    size_bytes: int = 0
+    #: What is stored or acknowledged.
+    data: bytes | None = None
+    thread: int = 0
+
+
+def operations_of(recording: "_Recording") -> list[Operation]:
+    operations = []
+    for event in recording.events():
+        kind, data = _KINDS.get(event.kind, event.kind), event.data
+        label = printable(event.where) or "an unknown place"
+        size_bytes = len(data) if kind in _STORES else event.size_bytes if kind in _FLUSHES else 0
+        operations.append(Operation(kind, label, event.offset, size_bytes, data, event.thread))
+    return operations
+
+
+class PoolCrashes:
+    """Operations, run on the emulator from the pool that the program started with.
+
+    Only the lines that are stored to are emulated, side by side, so that listing images costs the
+    same in a pool of any size. An image's state is those lines.
+    """
+
+    def __init__(self, operations: list[Operation], initial: File, model: str) -> None:
+        self._operations, self._initial, self._model = operations, initial, model
+        stores = (op for op in operations if op.kind in _STORES)
+        self._lines = sorted({line for op in stores for line in _lines_of(op)})
+        self._start = self._pack(initial.base)
+        self._region, ack_clocks = _run(map(self._packed, operations), self._start, model)
+        acks = [op.data or b"" for op in operations if op.kind == "ack"]
+        self.output, self._ack_clocks, self._acked_bytes = b"".join(acks), ack_clocks, [0]
+        for ack in acks:
+            self._acked_bytes.append(self._acked_bytes[-1] + len(ack))
+        #: Each crash point's clock, and its number of images.
+        self._points = dict(_crash_points(self._region, for_tiers=True))
+        self.crash_points, self.most_images = len(self._points), sum(self._points.values())
+        #: Whether the pool ends as it began, as it does if the image was copied after the run.
+        self.ends_unchanged = self.final().state == self._start
+        self.changes_nothing = self.ends_unchanged and all(
+            images == 1 and self._newest(clock).state == self._start
+            for clock, images in self._points.items()
+        )
+
+    def _pack(self, whole: bytes) -> bytes:
+        # One more line takes the flushes of all others, which must still count on the clock.
+        packed = b"".join(whole[line : line + LINE_BYTES] for line in self._lines)
+        return packed.ljust((len(self._lines) + 1) * LINE_BYTES, b"\0")
+
+    def _packed(self, op: Operation) -> Operation:
+        first = bisect_right(self._lines, op.offset - LINE_BYTES)
+        if op.kind in _STORES:
+            return replace(op, offset=first * LINE_BYTES + op.offset % LINE_BYTES)
+        if op.kind not in _FLUSHES:
+            return replace(op, offset=0)
+        lines = bisect_left(self._lines, op.offset + op.size_bytes) - first
+        first = first if lines else len(self._lines)
+        return replace(op, offset=first * LINE_BYTES, size_bytes=max(lines, 1) * LINE_BYTES)
+
+    def _image(self, clock: int, packed: bytes) -> Image[bytes]:
+        acked_bytes = self._acked_bytes[bisect_right(self._ack_clocks, clock)]
+        return Image(clock, acked_bytes, hashlib.sha256(packed).digest(), packed)
+
+    def _newest(self, clock: int) -> Image[bytes]:
+        return self._image(clock, self._region.rewind(clock).load(0, len(self._start)))
+
+    def final(self) -> Image[bytes]:
+        return self._newest(self._region.clock)
+
+    def tiers(self, limit: int, rng: Random) -> Iterator[Tier[bytes]]:
+        clocks, region = spread(list(self._points), rng), self._region
+        seen: dict[int, set[bytes]] = defaultdict(set)
+
+        def images(at_clock: Callable[[int], Iterable[bytes]]) -> Iterator[Image[bytes]]:
+            for clock in clocks:
+                if len(seen[clock]) < self._points[clock]:
+                    for packed in at_clock(clock):
+                        image = self._image(clock, packed)
+                        seen[clock].add(image.digest)
+                        yield image
+
+        def tier(number: int) -> Tier[bytes]:
+            return Tier(_tier_name(number), images(lambda at: _tier_images(region, at, number)))
+
+        yield Tier("nothing lost", images(lambda at: islice(_tier_images(region, at, 0), 1)))
+        can_list_all = max(self._points.values()) <= limit
+        yield from map(tier, range(_FIRST_TIERS if can_list_all else _ALL_TIERS))
+        if can_list_all:
+            yield Tier("every image", images(lambda at: region.rewind(at).crash_images()))
+        else:
+            yield Tier(None, self._sample([at for at in clocks if self._points[at] > 1], rng))
+
+    def _sample(self, clocks: list[int], rng: Random) -> Iterator[Image[bytes]]:
+        for _ in count():
+            for clock in clocks:
+                crashed = self._region.rewind(clock).crash(rng.getrandbits(64))
+                yield self._image(clock, crashed.load(0, len(crashed)))
+
+    def tree(self, image: Image[bytes]) -> Node:
+        return self._file(image)
+
+    def _file(self, image: Image[bytes]) -> File:
+        size_bytes, starts = self._initial.size_bytes, count(0, LINE_BYTES)
+        patches = {
+            line: image.state[start : start + min(LINE_BYTES, size_bytes - line)]
+            for line, start in zip(self._lines, starts, strict=False)
+        }
+        return replace(self._initial, patches=patches)
+
+    def explain(
+        self, image: Image[bytes], fails: Callable[[Image[bytes]], bool]
+    ) -> tuple[Image[bytes], str]:
+        """On the whole pool, so that the text has the true offsets."""
+        region, _ = _run(self._operations, self._initial.base, self._model)
+        whole = b"".join(chunk for _, chunk in self._file(image).chunks())
+
+        def whole_fails(clock: int, contents: bytes) -> bool:
+            return fails(self._image(clock, self._pack(contents)))
+
+        if shrunk := _shrink(region, image.moment, whole, whole_fails):
+            clock, whole, text = shrunk
+            return self._image(clock, self._pack(whole)), text
+        return image, _explain(region, image.moment, whole)
+
+
+def _lines_of(op: Operation) -> range:
+    return range(op.offset - op.offset % LINE_BYTES, op.offset + op.size_bytes, LINE_BYTES)
+
+
+def _run(operations: Iterable[Operation], image: bytes, model: str) -> tuple[Region, list[int]]:
+    """The region after the operations, and its clock after each acknowledgement."""
+    region, ack_clocks = Region.from_image(image, model), []
+    _keep_history(region)
+    of_thread = cache(region.thread)
+    for op in operations:
+        _record(of_thread(op.thread), op.kind, op.label, op.offset, op.size_bytes, op.data)
+        if op.kind == "ack":
+            ack_clocks.append(region.clock)
+    return region, ack_clocks
