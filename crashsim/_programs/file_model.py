@@ -181,7 +181,8 @@ class History:
         file.sectors[at] = new
         file.stale.discard(at)
         allocations = [effect for span, effect in file.fallocated if at in span]
-        block, requires = at - at % BLOCK_BYTES, ()
+        block = at - at % BLOCK_BYTES
+        requires: Sequence[Effect] = ()
         if self._model == "ext4" and block >= len(file.initial):
             requires = file.blocks.setdefault(block, allocations[:1] or self._journal)
         is_zeroed = any(effect.durable_at != _NEVER for effect in allocations)

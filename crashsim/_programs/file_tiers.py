@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import chain, combinations
-from math import prod
+from math import ceil, prod
 from random import Random
 
 from crashsim._programs.file_model import BLOCK_BYTES, Effect
@@ -66,9 +66,11 @@ class Pending:
 
     def random_loss(self, rng: Random) -> Lost:
         groups, share = self.groups(rng.choice([_call, _block, _sector])), rng.random() ** 2
-        chosen = [effect for group in groups if rng.random() < share for effect in group]
+        chosen = list(chain(*rng.sample(groups, ceil(share * len(groups)))))
         lost = self.losing(chosen) if rng.random() < 0.5 else self.keeping(chosen)
-        return self.with_zeros(lost) if rng.random() < 0.5 else self.with_garbage(lost)
+        zeroed_share = rng.choice([0, 0.5, 1])
+        zeroed = (e for e in self.changes if e in lost and rng.random() < zeroed_share)
+        return self.with_garbage(lost) | self.with_zeros(frozenset(zeroed))
 
 
 def _closure(effects: Iterable[Effect], edges: Mapping[Effect, list[Effect]]) -> Lost:

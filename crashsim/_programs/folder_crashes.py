@@ -15,6 +15,7 @@ from crashsim._programs.crashes import Image, Tier, spread
 from crashsim._programs.file_advice import describe
 from crashsim._programs.file_model import SECTOR_BYTES, Effect, History, cut
 from crashsim._programs.file_tiers import FIRST_TIERS, LATER_TIERS, Lost, Pending
+from crashsim._programs.shrink import first_failing, least_failing
 from crashsim._programs.tree import File, Folder, Node, Symlink, digest_of
 
 if TYPE_CHECKING:
@@ -160,33 +161,23 @@ class FolderCrashes:
         return image, describe(self._history, self._files, image.moment, pending, image.state)
 
     def _earliest(self, image: Image[Lost], fails: Callable[[Image[Lost]], bool]) -> Image[Lost]:
-        """Bisects for a moment at which the loss fails and one step before which it does not, so
-        that the last step is the one that relies on what was lost."""
-        passes = -1
-        while image.moment - passes > 1:
-            moment = (passes + image.moment) // 2
+        def at(moment: int) -> Image[Lost]:
             pending = self._pending(moment)
-            earlier = self._image(moment, pending.losing(image.state & pending.all))
-            if fails(earlier):
-                image = earlier
-            else:
-                passes = moment
-        return image
+            return self._image(moment, pending.losing(image.state & pending.all))
+
+        return at(first_failing(image.moment, lambda moment: fails(at(moment))))
 
     def _least_lost(self, image: Image[Lost], fails: Callable[[Image[Lost]], bool]) -> Image[Lost]:
-        """Gives back halves of the loss, then quarters, and so on down to single effects."""
         pending = self._pending(image.moment)
         if fails(plainer := self._image(image.moment, pending.with_zeros(image.state))):
             image = plainer
-        size = len(image.state)
-        while size:
-            lost = [effect for effect in pending.changes if effect in image.state]
-            for start in range(0, len(lost), size):
-                rest = pending.keeping(lost[start : start + size], image.state)
-                if rest != image.state and fails(smaller := self._image(image.moment, rest)):
-                    image = smaller
-            size //= 2
-        return image
+        lost = [effect for effect in pending.changes if effect in image.state]
+
+        def losing_only(effects: list[Effect]) -> Image[Lost]:
+            rest = pending.keeping(set(lost).difference(effects), image.state)
+            return self._image(image.moment, rest)
+
+        return losing_only(least_failing(lost, lambda effects: fails(losing_only(effects))))
 
 
 def _with_zeros_and_garbage(

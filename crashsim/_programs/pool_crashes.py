@@ -2,38 +2,32 @@
 
 import hashlib
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import count, islice
+from itertools import count
 from random import Random
 from typing import TYPE_CHECKING
 
 from crashsim._programs.crashes import Image, Tier, spread
+from crashsim._programs.shrink import first_failing, least_failing
 from crashsim._programs.text import printable
 from crashsim._programs.tree import File, Node
-from rust_core import (
-    Region,
-    _crash_points,
-    _explain,
-    _keep_history,
-    _record,
-    _shrink,
-    _tier_images,
-    _tier_name,
-)
+from rust_core import Region, _crash_points, _explain, _keep_history, _may_leave, _record
 
 if TYPE_CHECKING:
     from rust_core import _Recording
 
 LINE_BYTES = 64
-#: The emulator's tiers that lose one store, line or word; and with those that lose two.
-_FIRST_TIERS, _ALL_TIERS = 4, 9
+_WORD_BYTES = 8
+_TRIED_SURVIVORS = 50
 #: The emulator's names for the recorder's events, where they differ.
 _KINDS = {"clwb": "flush", "clflushopt": "flush", "locked": "cas", "output": "ack"}
 _STORES = ("store", "ntstore")
 _FLUSHES = ("flush", "clflush")
+
+#: Words of an image, each after its offset.
+_Words = list[tuple[int, bytes]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +72,7 @@ class PoolCrashes:
         for ack in acks:
             self._acked_bytes.append(self._acked_bytes[-1] + len(ack))
         #: Each crash point's clock, and its number of images.
-        self._points = dict(_crash_points(self._region, for_tiers=True))
+        self._points = dict(_crash_points(self._region))
         self.crash_points, self.most_images = len(self._points), sum(self._points.values())
         #: Whether the pool ends as it began, as it does if the image was copied after the run.
         self.ends_unchanged = self.final().state == self._start
@@ -92,12 +86,16 @@ class PoolCrashes:
         packed = b"".join(whole[line : line + LINE_BYTES] for line in self._lines)
         return packed.ljust((len(self._lines) + 1) * LINE_BYTES, b"\0")
 
+    def _place(self, offset: int) -> int:
+        """Where a byte of a line that is stored to lies among the packed lines."""
+        return bisect_right(self._lines, offset - LINE_BYTES) * LINE_BYTES + offset % LINE_BYTES
+
     def _packed(self, op: Operation) -> Operation:
-        first = bisect_right(self._lines, op.offset - LINE_BYTES)
         if op.kind in _STORES:
-            return replace(op, offset=first * LINE_BYTES + op.offset % LINE_BYTES)
+            return replace(op, offset=self._place(op.offset))
         if op.kind not in _FLUSHES:
             return replace(op, offset=0)
+        first = self._place(op.offset) // LINE_BYTES
         lines = bisect_left(self._lines, op.offset + op.size_bytes) - first
         first = first if lines else len(self._lines)
         return replace(op, offset=first * LINE_BYTES, size_bytes=max(lines, 1) * LINE_BYTES)
@@ -114,24 +112,10 @@ class PoolCrashes:
 
     def tiers(self, limit: int, rng: Random) -> Iterator[Tier[bytes]]:
         clocks, region = spread(list(self._points), rng), self._region
-        seen: dict[int, set[bytes]] = defaultdict(set)
-
-        def images(at_clock: Callable[[int], Iterable[bytes]]) -> Iterator[Image[bytes]]:
-            for clock in clocks:
-                if len(seen[clock]) < self._points[clock]:
-                    for packed in at_clock(clock):
-                        image = self._image(clock, packed)
-                        seen[clock].add(image.digest)
-                        yield image
-
-        def tier(number: int) -> Tier[bytes]:
-            return Tier(_tier_name(number), images(lambda at: _tier_images(region, at, number)))
-
-        yield Tier("nothing lost", images(lambda at: islice(_tier_images(region, at, 0), 1)))
-        can_list_all = max(self._points.values()) <= limit
-        yield from map(tier, range(_FIRST_TIERS if can_list_all else _ALL_TIERS))
-        if can_list_all:
-            yield Tier("every image", images(lambda at: region.rewind(at).crash_images()))
+        yield Tier("nothing lost", map(self._newest, clocks))
+        if max(self._points.values()) <= limit:
+            every = (self._image(at, i) for at in clocks for i in region.rewind(at).crash_images())
+            yield Tier("every image", every)
         else:
             yield Tier(None, self._sample([at for at in clocks if self._points[at] > 1], rng))
 
@@ -155,17 +139,46 @@ class PoolCrashes:
     def explain(
         self, image: Image[bytes], fails: Callable[[Image[bytes]], bool]
     ) -> tuple[Image[bytes], str]:
-        """On the whole pool, so that the text has the true offsets."""
+        def fails_at(clock: int, packed: bytes) -> bool:
+            return _may_leave(self._region, clock, packed) and fails(self._image(clock, packed))
+
+        def fails_losing(clock: int, words: _Words) -> bool:
+            return fails_at(clock, _patched(self._newest(clock).state, words))
+
+        def earliest(clock: int, words: _Words) -> tuple[int, _Words]:
+            clock = first_failing(clock, lambda earlier: fails_losing(earlier, words))
+            newest = self._newest(clock).state
+            return clock, _differences(_patched(newest, words), newest)
+
+        lost = _differences(image.state, self._newest(image.moment).state)
+        clock, lost = earliest(image.moment, lost)
+        lost = least_failing(lost, lambda words: fails_losing(clock, words))
+        clock, lost = earliest(clock, lost)
+        image = self._image(clock, _patched(self._newest(clock).state, lost))
+        tries = count()
+
+        def is_needed(survived: list[tuple[int, int]]) -> bool:
+            old = [(self._place(at), word.to_bytes(_WORD_BYTES, "little")) for at, word in survived]
+            without = _patched(image.state, old)
+            is_legal = next(tries) < _TRIED_SURVIVORS and _may_leave(self._region, clock, without)
+            return is_legal and not fails(self._image(clock, without))
+
+        # On the whole pool, so that the text has the true offsets.
         region, _ = _run(self._operations, self._initial.base, self._model)
         whole = b"".join(chunk for _, chunk in self._file(image).chunks())
+        return image, _explain(region, clock, whole, is_needed)
 
-        def whole_fails(clock: int, contents: bytes) -> bool:
-            return fails(self._image(clock, self._pack(contents)))
 
-        if shrunk := _shrink(region, image.moment, whole, whole_fails):
-            clock, whole, text = shrunk
-            return self._image(clock, self._pack(whole)), text
-        return image, _explain(region, image.moment, whole)
+def _differences(image: bytes, other: bytes) -> _Words:
+    words = ((at, image[at : at + _WORD_BYTES]) for at in range(0, len(image), _WORD_BYTES))
+    return [(at, word) for at, word in words if not other.startswith(word, at)]
+
+
+def _patched(image: bytes, words: _Words) -> bytes:
+    patched = bytearray(image)
+    for at, word in words:
+        patched[at : at + _WORD_BYTES] = word
+    return bytes(patched)
 
 
 def _lines_of(op: Operation) -> range:

@@ -108,6 +108,19 @@ pub fn crash_points(region: &Region) -> Result<Vec<(u64, Count)>> {
 }
 
 /// What a power cut at `clock` that leaves `image` has lost and kept, and what is missing.
-pub fn explain(region: &Region, clock: u64, image: &[u8]) -> Result<String> {
-    explore::by_hand::explain(region, clock, image)
+///
+/// `is_needed` gets the words of a store that survived, each with the value that it replaced, and
+/// says whether the failure depends on them.
+pub fn explain(
+    region: &Region,
+    clock: u64,
+    image: &[u8],
+    is_needed: &mut dyn FnMut(&[(usize, u64)]) -> bool,
+) -> Result<String> {
+    explore::by_hand::explain(region, clock, image, is_needed)
+}
+
+/// Whether a power cut at `clock` may leave `image`.
+pub fn may_leave(region: &Region, clock: u64, image: &[u8]) -> Result<bool> {
+    explore::by_hand::may_leave(region, clock, image)
 }

@@ -4,7 +4,7 @@ import json
 import shlex
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress, product
+from itertools import compress, islice, product
 from pathlib import Path, PurePosixPath
 from random import Random
 
@@ -327,7 +327,7 @@ def test_a_random_program_has_the_outcomes_of_the_brute_force_reference(seed, ca
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_the_later_tiers_and_the_sample_hold_only_legal_images(model, calls, folder):
+def test_the_later_tiers_hold_only_legal_images_and_the_sample_reaches_all(model, calls, folder):
     set_up(folder, {"f": "aaa"}, 512)
     ops = ["write f 2 bb", "create t", "write t 0 c", "truncate f 1", "rename t g", "ack"]
     recording = rust_core._record_program([calls, folder, "512", *ops], folder=folder)
@@ -337,6 +337,10 @@ def test_the_later_tiers_and_the_sample_hold_only_legal_images(model, calls, fol
     *tiers, sample = crashes.tiers(0, Random(0))
     assert (len(tiers), sample.name) == (7, None)
     assert {image.key for tier in tiers for image in tier.images} <= legal
-    drawn = {image.key for image, _ in zip(sample.images, range(300), strict=False)}
-    assert len(legal) / 3 < len(drawn)
-    assert drawn <= legal
+    undrawn = set(legal)
+    for image in islice(sample.images, 50_000):
+        assert image.key in legal
+        undrawn.discard(image.key)
+        if not undrawn:
+            break
+    assert not undrawn

@@ -76,6 +76,6 @@ def python(recorder):
             f"fd = os.open({'f' if target.is_dir() else target.name!r}, os.O_RDWR)\n"
         )
         command = [sys.executable, "-IS", "-c", start + textwrap.dedent(code)]
-        return rust_core._record(command, **{"timeout": 120} | options)
+        return rust_core._record_program(command, **{"timeout": 120} | options)
 
     return python

@@ -156,7 +156,7 @@ def test_output_is_kept_byte_for_byte_however_it_is_written(python, folder):
 
 @pytest.mark.parametrize("flags", [(), ("-static",)], ids=["dynamic", "static"])
 def test_racing_threads_and_processes_keep_their_real_order(build, line_of, folder, flags):
-    recording = rust_core._record([build("appenders", *flags), folder / "f"], folder=folder)
+    recording = rust_core._record_program([build("appenders", *flags), folder / "f"], folder=folder)
     writes = [event for event in recording.events() if event.kind == "write"]
     assert b"old" + b"".join(event.data for event in writes) == (folder / "f").read_bytes()
     assert len(writes) == 4 * 100

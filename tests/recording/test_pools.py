@@ -27,7 +27,7 @@ def record_and_compare(program, pool, case):
     native = pool.with_name("native")
     native.write_bytes(pool.read_bytes())
     output = subprocess.run([program, native, case], check=True, capture_output=True).stdout
-    recording = rust_core._record([program, pool, case], pool=pool, timeout=120)
+    recording = rust_core._record_program([program, pool, case], pool=pool, timeout=120)
     replayed = bytearray(recording.files()[0].data)
     for event in recording.events():
         if event.kind in ("store", "ntstore"):
@@ -90,7 +90,7 @@ def test_a_store_in_libc_has_its_callers_line(build, line_of, pool, flags):
 )
 def test_a_refusal_names_its_cause_and_line(build, line_of, pool, case, message):
     with pytest.raises(CheckError, match=message.format(line_of("instructions", f'"{case}"'))):
-        rust_core._record([build("instructions", "-mno-red-zone"), pool, case], pool=pool)
+        rust_core._record_program([build("instructions", "-mno-red-zone"), pool, case], pool=pool)
 
 
 def test_a_32_bit_call_is_refused(build, pool):
@@ -98,12 +98,12 @@ def test_a_32_bit_call_is_refused(build, pool):
     if subprocess.run(command, capture_output=True).returncode:
         pytest.skip("this kernel has no 32-bit calls")
     with pytest.raises(CheckError, match="32-bit call"):
-        rust_core._record(command, pool=pool)
+        rust_core._record_program(command, pool=pool)
 
 
 @pytest.mark.parametrize("flags", [("-lpmem",), ("-DPMEM2", "-lpmem2")], ids=["1", "2"])
 def test_libpmem_flushes_and_its_events_have_the_users_lines(build, line_of, pool, flags):
-    events = rust_core._record([build("copy", *flags), pool], pool=pool).events()
+    events = rust_core._record_program([build("copy", *flags), pool], pool=pool).events()
     steps = [("flush" if event.kind in FLUSHES else event.kind, event.where) for event in events]
     copy, store, persist = (
         f"{line_of('copy', text)} in main" for text in ("copy(pool", "= 42", "persist(pool")
@@ -131,7 +131,7 @@ def test_threads_share_a_lock_in_a_libpmemobj_pool(build, line_of, tmp_path):
     program, pool = build("transactions", "-lpmemobj"), tmp_path / "pool"
     environment = os.environ | {"PMEM_IS_PMEM_FORCE": "1"}
     subprocess.run([program, pool, "0", "0"], check=True, capture_output=True, env=environment)
-    recording = rust_core._record([program, pool, "20", "2"], pool=pool, timeout=120)
+    recording = rust_core._record_program([program, pool, "20", "2"], pool=pool, timeout=120)
     assert recording.output() == b"-40 40\n"
     place = f"{line_of('transactions', 'right += 1')} in transfer"
     stores = [event for event in recording.events() if event.where == place]

@@ -55,7 +55,7 @@ def test_a_refusal_ends_the_whole_tree(python, folder):
 def test_a_timeout_ends_a_tree_that_keeps_growing_or_has_stopped(folder):
     script = "while :; do sleep 100 & sleep 0.02; done & kill -STOP $$"
     with pytest.raises(CheckError, match="still running after 500ms"):
-        rust_core._record(["sh", "-c", script], folder=folder, cwd=folder, timeout=0.5)
+        rust_core._record_program(["sh", "-c", script], folder=folder, cwd=folder, timeout=0.5)
 
 
 def test_processes_that_outlive_the_program_are_killed_with_a_note(python, folder):
@@ -84,7 +84,7 @@ def test_our_other_children_are_left_alone(python, folder):
 def test_where_tracing_is_forbidden_it_says_so(folder):
     # A process has only one tracer, so under the recorder no child can be traced.
     code = "import rust_core; open('f', 'w').write(rust_core._why_not_recordable())"
-    rust_core._record([sys.executable, "-c", code], folder=folder, cwd=folder, timeout=120)
+    rust_core._record_program([sys.executable, "-c", code], folder=folder, cwd=folder, timeout=120)
     assert "does not let us trace a child process: ptrace" in (folder / "f").read_text()
 
 
@@ -106,11 +106,11 @@ def test_where_tracing_is_forbidden_it_says_so(folder):
 def test_bad_arguments_are_named(folder, monkeypatch, command, options, message):
     monkeypatch.chdir(folder.parent)
     with pytest.raises(InvalidArgument, match=message):
-        rust_core._record(command, **options)
+        rust_core._record_program(command, **options)
 
 
 def test_a_target_beyond_the_limit_is_refused_before_the_program_runs(folder):
     os.truncate(folder / "f", 3 << 30)
     with pytest.raises(CheckError, match="the limit is 2147483648 bytes in the pool"):
-        rust_core._record(["touch", folder / "ran"], pool=folder / "f")
+        rust_core._record_program(["touch", folder / "ran"], pool=folder / "f")
     assert not (folder / "ran").exists()

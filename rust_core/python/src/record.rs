@@ -44,7 +44,7 @@ fn _why_not_recordable(py: Python<'_>) -> Option<String> {
 #[pyfunction]
 #[pyo3(signature = (command, *, pool=None, folder=None, timeout=None, cwd=None, env=None, fail_sync=None))]
 #[allow(clippy::too_many_arguments, reason = "Python passes them by keyword")]
-fn _record(
+fn _record_program(
     py: Python<'_>,
     command: Vec<PathBuf>,
     pool: Option<PathBuf>,
@@ -365,7 +365,7 @@ impl Event {
 
 /// Adds the recorder to the module.
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(_record, module)?)?;
+    module.add_function(wrap_pyfunction!(_record_program, module)?)?;
     module.add_function(wrap_pyfunction!(_why_not_recordable, module)?)?;
     module.add_class::<Recording>()?;
     module.add_class::<RecordedFile>()?;
