@@ -17,6 +17,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(_crash_points, module)?)?;
     module.add_function(wrap_pyfunction!(_explain, module)?)?;
     module.add_function(wrap_pyfunction!(_keep_history, module)?)?;
+    module.add_function(wrap_pyfunction!(_may_leave, module)?)?;
     module.add_function(wrap_pyfunction!(_record, module)?)?;
     module.add_function(wrap_pyfunction!(checksum, module)?)
 }
@@ -324,9 +325,30 @@ fn _crash_points<'py>(mem: &PyRegion, py: Python<'py>) -> PyResult<Vec<(u64, Bou
 }
 
 /// What a power cut at `clock` that leaves `image` has lost and kept, and what is missing.
+/// `is_needed` is as in `internal::explain`; without it, every store that survived is.
 #[pyfunction]
-fn _explain(mem: &PyRegion, clock: u64, image: &[u8]) -> PyResult<String> {
-    internal::explain(mem.region()?, clock, image).map_err(to_py)
+#[pyo3(signature = (mem, clock, image, is_needed = None))]
+fn _explain(
+    mem: &PyRegion,
+    clock: u64,
+    image: &[u8],
+    is_needed: Option<Bound<'_, PyAny>>,
+) -> PyResult<String> {
+    let mut raised = Ok(());
+    let text = internal::explain(mem.region()?, clock, image, &mut |words| {
+        let Some(ask) = is_needed.as_ref().filter(|_| raised.is_ok()) else {
+            return true;
+        };
+        let answer = ask.call1((words.to_vec(),)).and_then(|a| a.is_truthy());
+        answer.map_err(|error| raised = Err(error)).unwrap_or(true)
+    });
+    raised.and(text.map_err(to_py))
+}
+
+/// Whether a power cut at `clock` may leave `image`.
+#[pyfunction]
+fn _may_leave(mem: &PyRegion, clock: u64, image: &[u8]) -> PyResult<bool> {
+    internal::may_leave(mem.region()?, clock, image).map_err(to_py)
 }
 
 /// Remembers all history from now on, not only the recent part.
@@ -335,7 +357,7 @@ fn _keep_history(mem: &PyRegion) -> PyResult<()> {
     mem.region().map(internal::keep_history)
 }
 
-/// Runs a "store" of `data`, a "flush" of `n` bytes or an "sfence" that was recorded at `label`.
+/// Runs a store of `data`, a flush of `n` bytes, a fence or an "ack" that was recorded at `label`.
 #[pyfunction]
 #[pyo3(signature = (mem, kind, label, off = Size(0), n = Size(0), data = None))]
 fn _record(
@@ -346,7 +368,8 @@ fn _record(
     n: Size,
     data: Option<&[u8]>,
 ) -> PyResult<()> {
-    let kinds = [Kind::Store, Kind::NtStore, Kind::Flush, Kind::Sfence];
+    use Kind::{Ack, Clflush, Flush, Locked, Mfence, NtStore, Sfence, Store};
+    let kinds = [Store, NtStore, Flush, Clflush, Sfence, Mfence, Locked, Ack];
     let Some(kind) = kinds.into_iter().find(|known| known.name() == kind) else {
         return Err(INVALID_ARGUMENT.new_err(format!("unknown operation {kind:?}")));
     };

@@ -8,6 +8,7 @@ use super::explain::Timeline;
 use super::points::{Loss, Points};
 use crate::medium::emulated::count::Count;
 use crate::medium::emulated::image::Image;
+use crate::medium::emulated::machine::Machine;
 use crate::medium::emulated::run::{MAX_TRACE_BYTES, Run};
 use crate::{Error, LINE_BYTES, Medium, Region, Result, WORD_BYTES};
 
@@ -40,15 +41,14 @@ pub(crate) fn crash_points(region: &Region) -> Result<Vec<(u64, Count)>> {
     Ok(found)
 }
 
-pub(crate) fn explain(region: &Region, clock: u64, image: &[u8]) -> Result<String> {
+/// The crash at `clock` that leaves `image`, and the machine before it, if the model allows one.
+fn crash_leaving(region: &Region, clock: u64, image: &[u8]) -> Result<Option<(Crash, Machine)>> {
     let mut run = history(region)?;
-    let impossible =
-        || Error::InvalidArgument(format!("no crash at clock {clock} leaves that image"));
     let remembered = run.origin.machine.clock..=run.trace.clock;
     if image.len() != region.size_bytes() || !remembered.contains(&clock) {
-        return Err(impossible());
+        return Ok(None);
     }
-    let (machine, image) = (run.machine_at(clock).clone(), Image::from_bytes(image));
+    let (machine, words) = (run.machine_at(clock).clone(), Image::from_bytes(image));
     let offsets = machine
         .dirty
         .keys()
@@ -56,21 +56,40 @@ pub(crate) fn explain(region: &Region, clock: u64, image: &[u8]) -> Result<Strin
     let crash = Crash {
         clock,
         loss: Loss::Power,
-        words: offsets.map(|offset| (offset, image.word(offset))).collect(),
+        words: offsets.map(|offset| (offset, words.word(offset))).collect(),
     };
-    let (_, crash) = crash
-        .strike(&machine, region.size_bytes())
-        .ok_or_else(impossible)?;
+    let struck = crash.strike(&machine, region.size_bytes());
+    let is_same = |after: &Machine| *after.durable.bytes(0..image.len()) == *image;
+    Ok(struck.and_then(|(after, crash)| is_same(&after).then_some((crash, machine))))
+}
+
+pub(crate) fn may_leave(region: &Region, clock: u64, image: &[u8]) -> Result<bool> {
+    Ok(crash_leaving(region, clock, image)?.is_some())
+}
+
+pub(crate) fn explain(
+    region: &Region,
+    clock: u64,
+    image: &[u8],
+    is_needed: &mut dyn FnMut(&[(usize, u64)]) -> bool,
+) -> Result<String> {
+    let (crash, machine) = crash_leaving(region, clock, image)?.ok_or_else(|| {
+        Error::InvalidArgument(format!("no crash at clock {clock} leaves that image"))
+    })?;
+    let run = history(region)?;
     let timeline = Timeline::of(&[CrashedRun {
         crash,
         ops: run.trace.ops_before(clock).to_vec(),
         next_op: run.trace.next_step(clock).cloned(),
         machine,
     }]);
-    let survives = |index: &usize| !timeline.events[*index].survived.is_empty();
-    let survivors = (0..timeline.events.len()).filter(survives).collect();
+    drop(run);
+    let needed = (timeline.events.iter().enumerate().rev())
+        .filter(|(_, event)| !event.survived.is_empty() && is_needed(&event.survived))
+        .map(|(index, _)| index)
+        .collect();
     Ok(format!(
         "{timeline}\n{}",
-        advise(&timeline, &survivors).join("\n")
+        advise(&timeline, &needed).join("\n")
     ))
 }

@@ -339,11 +339,11 @@ impl Region {
         }
     }
 
-    /// Runs a store, flush or fence that was recorded elsewhere, at the place that `label` names.
+    /// Runs an operation that was recorded elsewhere, at the place that `label` names.
     pub(crate) fn apply_labelled(&self, kind: Kind, range: Range<usize>, data: &[u8], label: &str) {
         let mut step = self.begin(kind, range.start, range.len());
         step.label = Some(label.into());
-        if !range.is_empty() || kind.is_fence() {
+        if !range.is_empty() || kind.is_fence() || kind == Kind::Ack {
             step.write(kind, data, None);
         }
     }
