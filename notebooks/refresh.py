@@ -29,13 +29,8 @@ def refresh(path: Path) -> None:
 
 
 def draw_chart() -> None:
-    results = sim.sweep(
-        design="stock,aio,mapped-files,flush-per-commit,streaming",
-        device="nvme,optane-100",
-        workload="insert-1k",
-        clients="1,8,16,32,64",
-    )
-    sim.plot_throughput(results).savefig(CHART, dpi=120)
+    figure = sim.plot_throughput(sim.sweep("tradeoffs"), x="workload.records", relative=True)
+    figure.savefig(CHART, dpi=120)
 
 
 if __name__ == "__main__":

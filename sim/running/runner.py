@@ -12,7 +12,7 @@ from sim.common.terminal import note, progress
 from sim.common.workers import WorkerDied, Workers, open_workers
 from sim.config.points import Job
 from sim.running.cache import Cache
-from sim.running.study import Model, Study
+from sim.running.study import Model, StoppingRule, Study
 
 
 class _Failure(NamedTuple):
@@ -34,25 +34,51 @@ class Runner:
         self._cache = cache
         self._resume = resume
         self._verbose = verbose
+        self._announced = ""
 
     def measure(
         self, study: Study, jobs: Sequence[Job], seed: int, replications: int, title: str
     ) -> list[dict[str, Any]]:
-        """Each job's measured columns and `error`. Replication n has the same seed in all."""
-        seeds = [replication_seed(seed, n) for n in range(replications)]
+        """Each job's measured columns and `error`. Run n has the same seed in all.
+
+        A job's stopping rule is applied only between whole rounds of batches, so that its row
+        depends neither on the workers nor on the other jobs.
+        """
+        rules = [study.stopping_rule(job, replications) for job in jobs]
+        batches = [rule.batch if rule else job for job, rule in zip(jobs, rules, strict=True)]
+        runs: list[list[str | _Failure]] = [[] for _ in jobs]
+        rows: dict[int, dict[str, Any]] = {}
+        unfinished, count = list(range(len(jobs))), 0
+        while unfinished:
+            # Each replication gets one more batch, or a quarter more once it has many.
+            more = replications * max(1, count // replications // 4)
+            seeds = [replication_seed(seed, n) for n in range(count, count + more)]
+            found = self._round(study.model, [batches[i] for i in unfinished], seeds, title)
+            for index, results in zip(unfinished, found, strict=True):
+                runs[index] += results
+                rows[index] = _row(study, runs[index])
+            unfinished = [i for i in unfinished if _goes_on(study, rules[i], rows[i])]
+            count += more
+        return list(rows.values())
+
+    def _round(
+        self, model: Model, jobs: Sequence[Job], seeds: Sequence[int], title: str
+    ) -> list[list[str | _Failure]]:
+        """Each job's result for each seed. Of rounds with one title, the first is announced."""
         known: dict[int, str] = {}
         tasks: dict[str, _Task] = {}
         keys: list[list[str]] = []
         for job in jobs:
-            point = digest([code_digest(), study.model, job], known)
+            point = digest([code_digest(), model, job], known)
             keys.append([f"{point}-{each}" for each in seeds])
             for key, each in zip(keys[-1], seeds, strict=True):
-                tasks[key] = _Task(study.model, job, each, code_digest())
+                tasks[key] = _Task(model, job, each, code_digest())
 
         results: dict[str, str | _Failure] = {}
         if self._resume:
             results |= {key: saved for key in tasks if (saved := self._cache.get(key))}
-        if self._verbose:
+        if self._verbose and title != self._announced:
+            self._announced = title
             reused = f", {len(results):,} of them saved by an earlier run" if results else ""
             note(f"{title}: {len(tasks):,} simulation{'s' * (len(tasks) != 1)}{reused}")
         pending = {key: task for key, task in tasks.items() if key not in results}
@@ -62,7 +88,7 @@ class Runner:
                 if isinstance(result, str):
                     self._cache.put(key, result)
                 advance()
-        return [_row(study, [results[key] for key in point_keys]) for point_keys in keys]
+        return [[results[key] for key in point_keys] for point_keys in keys]
 
     def _run(self, tasks: dict[str, _Task]) -> Iterator[tuple[str, str | _Failure]]:
         left = dict(tasks)
@@ -118,6 +144,12 @@ def _attempt(task: _Task) -> str | _Failure:
     except (Exception, SystemExit) as error:
         kind = "" if isinstance(error, ConfigError | InputError) else f"{type(error).__name__}: "
         return _Failure(" ".join(f"{kind}{error}".split()))
+
+
+def _goes_on(study: Study, rule: StoppingRule | None, row: dict[str, Any]) -> bool:
+    if rule is None or row["error"] or row["transactions"] >= rule.max_transactions:
+        return False
+    return bool(row[study.measures[1]] > rule.precision * row[study.score])
 
 
 def _row(study: Study, results: list[str | _Failure]) -> dict[str, Any]:

@@ -4,18 +4,27 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from models.machine.engine import SpanHook
 from models.settings.config import Config
 from sim.config.plan import File, Plan
-from sim.config.points import Point
+from sim.config.points import Job, Point
 
 #: Runs one replication from a seed, and returns a dataclass or anything else that JSON can hold.
 #: It must be in `models`, since the cache's key covers no other code.
 Model = Callable[[Config, int, SpanHook | None], object]
+
+
+class StoppingRule(NamedTuple):
+    """Runs a point as independent batches, until it is precise enough or has run long enough."""
+
+    batch: Job
+    #: Half the 95% interval of the study's score, as a share of the score.
+    precision: float
+    max_transactions: float
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,8 @@ class Study:
     summarise: Callable[[list[Any]], dict[str, float]]
     #: What to tell the user, given the points and their results.
     warnings: Callable[[Sequence[Point], pd.DataFrame], Iterable[str]] = lambda *_: ()
+    #: For a job and its number of replications. Without a rule, a replication is a single run.
+    stopping_rule: Callable[[Job, int], StoppingRule | None] = lambda *_: None
 
     @property
     def score(self) -> str:

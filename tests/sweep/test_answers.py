@@ -9,7 +9,9 @@ import pytest
 from matplotlib.colors import to_hex
 
 import sim
+from sim.running.runner import Runner
 from sim.studies.sweep.run import MEASURES
+from sim.studies.sweep.table import ranking_table
 
 
 def results(*rows, **columns):
@@ -102,10 +104,7 @@ def test_a_gain_that_more_clients_would_also_give_is_pointed_out():
     few = results(("stock", "disk", 100, 1), ("streaming", "cxl", 200, 1))
     words = sim.summary(pd.concat([few, few.assign(clients=64, tps=[190, 201])]))
     assert "from 1.06x at 64 to 2.00x at 8" in words
-    assert (
-        "the gain is only 1.06x: the baseline reaches 190 \N{PLUS-MINUS SIGN} 1 tps with 64"
-        in words
-    )
+    assert "the gain is only 1.06x: the baseline reaches 190 tps with 64" in words
 
 
 def test_noise_or_another_baseline_is_not_taken_for_an_effect_of_the_clients():
@@ -117,8 +116,97 @@ def test_noise_or_another_baseline_is_not_taken_for_an_effect_of_the_clients():
 def test_the_verdict_owns_up_to_a_slim_lead_and_to_failed_points():
     rows = [("stock", "disk", 1000, 1), ("aio", "disk", 1010, 1), ("mine", "disk", None, None)]
     words = sim.summary(results(*rows))
-    assert "only 1.0% ahead of stock on disk, which is a tie in practice" in words
+    assert re.search(r"within the model's known error of \d+%: aio and stock on disk", words)
+    assert "winner" not in words
     assert "1 point failed" in words
+    assert not sim.rank(results(*rows))["too_close"].any()
+
+
+def test_a_winner_needs_a_larger_lead_where_logging_takes_the_time():
+    rows = [("stock", "disk", 1000, 1), ("aio", "disk", 1030, 1)]
+    assert "The winner is aio" in sim.summary(results(*rows, cpu_us=94.0))
+    assert "Too close to call" in sim.summary(results(*rows, cpu_us=1.0, flush_us=90.0))
+
+
+def test_the_terminal_has_one_grid_one_ranking_and_a_short_verdict():
+    rows = [*CLEAR, ("aio", "optane-100", 399, 5)]
+    frames = [results(*rows, clients=n) for n in (1, 8, 64)]
+    frames[0]["tps"] /= 2
+    grid, ranking, verdict, _ = ranking_table(pd.concat(frames)).split("\n\n")
+    assert [line.split() for line in grid.splitlines()[1:5]] == [
+        ["design", "device", "1", "8", "64"],
+        ["streaming", "optane-100", "200*", "400*", "400*"],
+        ["aio", "optane-100", "200*", "399*", "399*"],
+        ["stock", "optane-100", "150", "300", "300"],
+    ]
+    assert ranking.startswith("tpcb, 8 clients")
+    assert [line[2:5] for line in ranking.splitlines()[2:5]] == ["1  ", "1 =", "3  "]
+    assert len(verdict.splitlines()) <= 5
+
+
+def swept(key, values, mine_tps):
+    return pd.concat(
+        results(("stock", "disk", 100, 1), ("mine", "disk", tps, 1), **{key: value})
+        for value, tps in zip(values, mine_tps, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "mine_tps", "sentence"),
+    [
+        (
+            "workload.records",
+            [1, 10, 1000],
+            [400, 200, 50],
+            "mine falls behind stock above about workload.records = 100: 4.00x as fast at 1, and "
+            "0.50x at 1000.",
+        ),
+        (
+            "device",
+            ["hdd", "cxl"],
+            [80, 150],
+            "mine overtakes stock on cxl: 0.80x as fast on hdd, and 1.50x there.",
+        ),
+        (
+            "device.page_size",
+            [2 << 20, 4096],
+            [100, 50],
+            "mine ties with stock at device.page_size = 2MiB, but is 0.50x as fast at "
+            "device.page_size = 4KiB.",
+        ),
+    ],
+)
+def test_a_crossover_is_named_in_words(key, values, mine_tps, sentence):
+    assert sim.summary(swept(key, values, mine_tps)).endswith(f"Crossovers.\n{sentence}")
+
+
+@pytest.mark.parametrize("mine_tps", [[101, 100, 99], [150, 200, 300]])
+def test_a_change_of_order_within_the_error_or_a_steady_lead_is_no_crossover(mine_tps):
+    assert "Crossovers" not in sim.summary(swept("workload.records", [1, 2, 3], mine_tps))
+
+
+def test_tradeoffs_shows_where_the_designs_part_ways(cli):
+    code, out, _ = cli(
+        "sweep tradeoffs --jobs 1 --replications 3",
+        *("--set", "workload.records=1,8,64", "--set", "run.transactions=128"),
+    )
+    text = " ".join(out.split())
+    assert code == 0
+    assert out.count("tps by workload.records") == 2
+    assert re.search(r"flush-per-insert falls behind stock above about workload.records = \d", text)
+    assert re.search(r"mapped-file-switch [^()]* device.page_size = 4KiB", text)
+
+
+def test_a_known_miss_is_said_only_beside_the_results_that_it_applies_to(cli, monkeypatch):
+    def known_misses(design, device_kind, device_base, clients, settings):
+        applies = (design, device_kind, device_base, clients) == ("aio", "block", "nvme", 2)
+        return ["it is off."] if applies and settings["host.cores"] == 18 else []
+
+    monkeypatch.setattr("sim.reporting.caveats.known_misses", known_misses)
+    line = "sweep --design aio --clients 1,2 --jobs 1 --set run.transactions=9 --device"
+    assert "Known miss" not in cli(line, "cxl").out
+    assert "Known miss: it is off." in cli(line, "nvme", "--report=r.html", "--no-sensitivity").out
+    assert "Known miss: it is off." in Path("r.html").read_text()
 
 
 def test_charts_draw_the_data_with_units_and_one_colour_for_each_design():
@@ -160,6 +248,21 @@ def test_sensitivity_finds_the_value_at_which_two_disks_are_equal(quick):
     assert "workload.cpu_per_txn" in set(found["setting"])
 
 
+def test_settings_that_do_nothing_share_their_runs_and_still_get_a_row(quick, monkeypatch):
+    frame = quick(design="stock,flush-per-commit", clients=1)
+    jobs, measure = set(), Runner.measure
+
+    def counting(self, study, given, *rest):
+        jobs.update(map(repr, given))
+        return measure(self, study, given, *rest)
+
+    monkeypatch.setattr(Runner, "measure", counting)
+    found = sim.sensitivity(frame, jobs=1)
+    assert {"host.checksum", "workload.cpu_per_txn"} <= set(found["setting"])
+    # One at a time, each setting would take two ends for each of the two pairs.
+    assert len(jobs) < 3 * len(found)
+
+
 def test_a_change_of_winner_that_wide_intervals_hide_is_still_reported(quick):
     guessed = disk("guessed", "{ value = '1ms', plausible = ['1ms', '4ms'] }")
     frame = quick(device=[disk("known", "'3ms'"), guessed], clients=1)
@@ -181,7 +284,9 @@ def test_an_end_that_overloads_the_server_gets_no_speedup(quick):
 def test_bisection_keeps_to_legal_values(quick):
     Path("c.toml").write_text("aio.merge_size = { value = '1MiB', plausible = ['8KiB', '1MiB'] }")
     settings = {"workload.record_size": "256KiB", "run.transactions": 8, "aio.max_in_flight": 1}
-    frame = quick("c.toml", settings, design="stock,aio", device="nvme", workload="insert-1k")
+    frame = quick(
+        "c.toml", settings, design="stock,aio", device="nvme", workload="insert-1k", replications=4
+    )
     found = sim.sensitivity(frame, jobs=1).set_index("setting")["finding"]
     assert re.match(r"Below about \d+KiB, stock on nvme", found["aio.merge_size"])
 

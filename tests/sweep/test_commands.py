@@ -74,7 +74,7 @@ def test_a_read_only_file_is_never_replaced(cli):
 def test_list_names_all_that_can_be_swept(cli):
     code, out, _ = cli("list")
     assert code == 0
-    assert {"streaming", "ebs-gp3", "bulk-load", "ntt-2020"} <= set(out.split())
+    assert {"streaming", "ebs-gp3", "bulk-load", "ntt-2020", "tradeoffs"} <= set(out.split())
 
 
 def test_help_and_the_leaf_modules_load_no_heavy_library(python):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from models.replay.recovery import PARTS
 from sim.common.terminal import aligned, wrapped
+from sim.reporting.caveats import misses
 from sim.reporting.phrases import times
 from sim.reporting.results import finished, scenarios
 from sim.running.rebuild import Row
@@ -117,13 +118,13 @@ def verdict(ranking: Ranking) -> list[str]:
             f"It is {times(ranking.speedup(best))} as fast as the baseline, {name(baseline)}, "
             f"whose largest part is {_largest_part(baseline)}."
         )
-    misses = baseline["references"] - baseline["buffer_hits"]
-    if baseline["unread_pages"] > misses / 2:
+    absent = baseline["references"] - baseline["buffer_hits"]
+    if baseline["unread_pages"] > absent / 2:
         sentences.append(
-            f"Page images and new pages fill {baseline['unread_pages'] / misses:.0%} of the "
+            f"Page images and new pages fill {baseline['unread_pages'] / absent:.0%} of the "
             "buffer pool's misses without a read, which leaves little to prefetch."
         )
-    return sentences
+    return [*sentences, *misses(ranking.rows)]
 
 
 def summary(results: pd.DataFrame) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import pandas as pd
+from models.accuracy import lead_error
 
 from models.machine.accounts import PARTS
 from sim.common.errors import InputError
@@ -28,8 +29,8 @@ LOGGING_PARTS = tuple(part for part in PARTS if part not in ("cpu", "row_lock", 
 
 #: A resource that is busy for this share of the time limits throughput.
 _SATURATED = 0.85
-#: A lead of less than this share is less than the model's own error.
-SMALL_GAP = 0.02
+#: However little of the time is logging, a lead of less than this share is a tie.
+_LEAST_ERROR = 0.02
 
 
 class Score(NamedTuple):
@@ -48,6 +49,11 @@ def score(row: Row, *, open_loop: bool) -> Score:
         return Score(row["tps"], row["tps_ci95"])
     latency_us = row["latency_mean_us"]
     return Score(1 / latency_us, row.get("latency_mean_ci95_us", math.nan) / latency_us**2)
+
+
+def between(a: float, b: float, share: float) -> float:
+    """A value that is `share` of the way from `a` to `b`: geometrically, if both are positive."""
+    return float(a * (b / a) ** share) if a > 0 and b > 0 else a + (b - a) * share
 
 
 def backlog_grows(row: Row) -> bool:
@@ -82,6 +88,20 @@ class Entry:
     @cached_property
     def score(self) -> Score:
         return score(self.row, open_loop=self.open_loop)
+
+    @cached_property
+    def error(self) -> float:
+        """The model's known error in a lead of this pair or over it, as a share.
+
+        It lies in the time spent logging. Waits for a row or a core only pass that error on.
+        """
+        logging = self.share(*LOGGING_PARTS)
+        return max(_LEAST_ERROR, lead_error(logging and logging / (logging + self.share("cpu"))))
+
+    def beats(self, other: "Entry") -> bool:
+        """Whether it leads by more than both the intervals and the model's known error."""
+        beyond_error = self.score.value > (1 + known_error(self, other)) * other.score.value
+        return beyond_error and self.score.clearly_above(other.score)
 
     @cached_property
     def ceiling(self) -> bool:
@@ -145,6 +165,11 @@ class Entry:
         return "CPU time" if largest == "cpu" else PART_NAMES[largest], evidence
 
 
+def known_error(*entries: Entry) -> float:
+    """The error in a comparison of these pairs, as a share."""
+    return max(entry.error for entry in entries)
+
+
 @dataclass(frozen=True)
 class Ranking:
     """One scenario at one client count."""
@@ -170,12 +195,25 @@ class Ranking:
 
     @cached_property
     def leaders(self) -> tuple[Entry, ...]:
-        """The best, and all that it does not clearly beat."""
-        return tuple(
-            e for e in self.contenders if not self.contenders[0].score.clearly_above(e.score)
-        )
+        """The best, and all that tie with it."""
+        return self.groups[0] if self.groups else ()
 
-    def tied_with_previous(self, entry: Entry) -> bool:
+    @cached_property
+    def groups(self) -> list[tuple[Entry, ...]]:
+        """The contenders in ties: each reaches down to the last that its first does not beat."""
+        groups, rest = [], self.contenders
+        while rest:
+            size = max(n for n, entry in enumerate(rest, 1) if not rest[0].beats(entry))
+            groups.append(rest[:size])
+            rest = rest[size:]
+        return groups
+
+    def place(self, entry: Entry) -> int:
+        """A contender's place, from 1, which it shares with its group."""
+        return next(self.contenders.index(group[0]) + 1 for group in self.groups if entry in group)
+
+    def overlaps_previous(self, entry: Entry) -> bool:
+        """Whether its interval overlaps that of the pair above it."""
         place = self.contenders.index(entry) if entry in self.contenders else 0
         return place > 0 and not self.contenders[place - 1].score.clearly_above(entry.score)
 
@@ -229,7 +267,7 @@ def rank(results: pd.DataFrame) -> pd.DataFrame:
             **{column: entry.row[column] for column in kept},
             "rank": None if entry.ceiling else place,
             "speedup": ranking.speedup(entry),
-            "too_close": ranking.tied_with_previous(entry),
+            "too_close": ranking.overlaps_previous(entry),
             "bottleneck": entry.bottleneck[0],
         }
         for title, group in scenarios(frame)

@@ -8,9 +8,10 @@ from sim.config.plan import File
 from sim.reporting.html import MAX_DETAILED, write_page
 from sim.reporting.results import finished, scenarios
 from sim.studies.sweep import plots, sensitivity_text, table, verdict
-from sim.studies.sweep.ranking import SMALL_GAP, Ranking, headline, rankings
+from sim.studies.sweep.crossovers import crossovers
+from sim.studies.sweep.ranking import Ranking, headline, rankings
 from sim.studies.sweep.run import SWEEP
-from sim.studies.sweep.sensitivity import RESOLUTION, Assumption
+from sim.studies.sweep.screening import Assumption
 
 _NOT_FIRST = "that is done for each workload's first scenario; sweep this one alone to get it"
 
@@ -22,14 +23,15 @@ def write_report(
     vary: Callable[[Ranking], list[Assumption] | str],
 ) -> list[str]:
     """Returns what the assumptions could change. `vary` gives them, or says why it cannot."""
-    groups = [(rows, rankings(title, rows)) for title, rows in scenarios(finished(SWEEP, results))]
+    frame = finished(SWEEP, results)
+    groups = [(rows, rankings(title, rows)) for title, rows in scenarios(frame)]
     chosen = [headline(each, clients) for _, each in groups]
     firsts = {one.baseline.row["workload"]: one for one in reversed(chosen)}.values()
     found = [vary(one) if one in firsts else _NOT_FIRST for one in chosen[:MAX_DETAILED]]
     details = zip(groups, chosen, found, strict=False)
     modules = {"plots": plots, "sensitivity": sensitivity_text, "tables": table, "verdict": verdict}
-    limits = {"SMALL_GAP": SMALL_GAP, "RESOLUTION": RESOLUTION}
-    write_page(SWEEP, results, out, chosen=chosen, details=details, **modules, **limits)
+    values = {"chosen": chosen, "details": details, "crossovers": crossovers(frame)}
+    write_page(SWEEP, results, out, **values, **modules)
     return [
         " ".join([f"{verdict.heading(one)}.", *sensitivity_text.confidence(each, one)])
         for one, each in zip(chosen, found, strict=False)

@@ -20,6 +20,7 @@ from sim.config.settings import declared
 from sim.running.pipeline import run_study
 from sim.running.runner import open_runner
 from sim.running.study import Study, ci95
+from sim.studies.sweep.precision import stopping_rule
 
 #: The leading measured columns, in order. Whatever else the models report follows them.
 MEASURES = (
@@ -118,4 +119,6 @@ def _unused_workload_settings(points: Sequence[Point]) -> Iterator[str]:
         yield f"warning: {key} has no effect on {names}"
 
 
-SWEEP = Study("sweep", AXES, MEASURES, load_plan, make_points, simulate, _summarise, _warnings)
+SWEEP = Study(
+    "sweep", AXES, MEASURES, load_plan, make_points, simulate, _summarise, _warnings, stopping_rule
+)

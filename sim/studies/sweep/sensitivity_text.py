@@ -11,7 +11,8 @@ from sim.running.rebuild import Rebuilder
 from sim.running.runner import open_runner
 from sim.studies.sweep.ranking import Ranking, headline, rankings
 from sim.studies.sweep.run import SWEEP
-from sim.studies.sweep.sensitivity import RESOLUTION, Assumption, Flip, vary
+from sim.studies.sweep.screening import Assumption, Flip
+from sim.studies.sweep.sensitivity import vary
 
 _COLUMNS = (
     *("scenario", "clients", "setting", "device", "value", "low", "high"),
@@ -88,7 +89,7 @@ def confidence(assumptions: Sequence[Assumption], ranking: Ranking) -> list[str]
         f"{len(assumptions)} assumed settings were each varied over their plausible range.",
         f"First place could change with {listed(first)}."
         if first
-        else f"None was found to put another pair {RESOLUTION:.0%} or more ahead of the first.",
+        else "None was found to put another pair ahead of the first, beyond the model's error.",
     ]
     if lower:
         sentences.append(f"The order further down could change with {listed(lower)}.")

@@ -1,20 +1,26 @@
 """Rankings as tables, for the terminal and the report."""
 
+from collections.abc import Iterator, Mapping, Sequence
+
 import pandas as pd
 
 from sim.common.terminal import aligned, wrapped
-from sim.reporting.phrases import interval, number, times
-from sim.reporting.results import finished, scenarios
+from sim.reporting.phrases import interval, number, rounded, times
+from sim.reporting.results import finished, scenarios, swept_keys, value_text
+from sim.studies.sweep.crossovers import crossovers
 from sim.studies.sweep.ranking import Entry, Ranking, headline, rankings
 from sim.studies.sweep.run import SWEEP
-from sim.studies.sweep.verdict import heading, premises, verdict
+from sim.studies.sweep.verdict import caveats, heading, premises, verdict
 
 HEADER = ("rank", "design", "device", "tps", "speedup", "mean us", "p99 us", "bottleneck")
 NUMERIC_COLUMNS = range(3, 7)
 LEGEND = (
-    "Simulated; \N{PLUS-MINUS SIGN} is a 95% interval. A rank with = is too close to call against "
-    "the row above. A ceiling is not durable."
+    "\N{PLUS-MINUS SIGN} is a 95% interval. Pairs of one rank (=) tie, within their intervals or "
+    "the model's known error. A ceiling is not durable."
 )
+GRID_LEGEND = "A * marks the first of its column, and all that tie with it."
+#: More scenarios than this, at a single client count, are printed side by side.
+_MAX_APART = 3
 
 
 def ranking_rows(ranking: Ranking) -> list[list[str]]:
@@ -27,8 +33,9 @@ def ranking_rows(ranking: Ranking) -> list[list[str]]:
 def _cells(ranking: Ranking, entry: Entry, place: int) -> list[str]:
     row = entry.row
     speedup = "baseline" if entry is ranking.baseline else times(ranking.speedup(entry))
+    shared = place if entry.ceiling else ranking.place(entry)
     return [
-        "ceiling" if entry.ceiling else f"{place}{' =' * ranking.tied_with_previous(entry)}",
+        "ceiling" if entry.ceiling else f"{shared}{' =' * (shared < place)}",
         str(row["design"]),
         str(row["device"]),
         interval(row["tps"], row["tps_ci95"]),
@@ -39,16 +46,69 @@ def _cells(ranking: Ranking, entry: Entry, place: int) -> list[str]:
     ]
 
 
+def grid_rows(columns: Mapping[str, Ranking]) -> list[list[str]]:
+    """A header, and a row for each pair with its tps, or its latency at a fixed rate, in each."""
+    cells: dict[tuple[str, str], dict[str, str]] = {}
+    for title, ranking in reversed(list(columns.items())):
+        for entry in (*ranking.contenders, *ranking.ceilings):
+            row = entry.row
+            figure = rounded(row["latency_mean_us" if entry.open_loop else "tps"])
+            figure += " us" * entry.open_loop + ("*" if entry in ranking.leaders else " ")
+            pair = (row["design"] + " (ceiling)" * entry.ceiling, row["device"])
+            cells.setdefault(pair, {})[title] = "overloaded " if entry.overloaded else figure
+    body = [[*pair, *(each.get(title, "") for title in columns)] for pair, each in cells.items()]
+    return [["design", "device", *(f"{title} " for title in columns)], *body]
+
+
+def by_clients(each: Sequence[Ranking]) -> list[list[str]]:
+    return grid_rows({str(ranking.clients): ranking for ranking in each})
+
+
+def measure_name(ranking: Ranking) -> str:
+    return "mean latency" if ranking.baseline.open_loop else "tps"
+
+
 def ranking_table(results: pd.DataFrame) -> str:
-    """The designs in order at each client count, and each scenario's verdict."""
-    blocks = []
-    for title, rows in scenarios(finished(SWEEP, results)):
-        each = rankings(title, rows)
-        tables = [[list(HEADER), *ranking_rows(ranking)] for ranking in each]
-        lines = iter(aligned([row for table in tables for row in table], NUMERIC_COLUMNS))
-        for ranking, table in zip(each, tables, strict=True):
-            blocks.append("\n".join([heading(ranking), *(f"  {next(lines)}" for _ in table)]))
-        chosen = headline(each, None)
-        points = [wrapped(text, "- ") for text in (*verdict(chosen, each), premises(chosen))]
-        blocks.append("\n".join([f"Verdict for {heading(chosen)}", *points]))
-    return "\n\n".join([*blocks, wrapped(LEGEND)])
+    """All that the terminal shows: tables, verdicts, crossovers and caveats."""
+    frame = finished(SWEEP, results)
+    groups = [rankings(title, rows) for title, rows in scenarios(frame)]
+    if len(groups) > _MAX_APART and frame["clients"].nunique() == 1 and swept_keys(frame):
+        blocks, legend = list(_side_by_side(frame)), GRID_LEGEND
+    else:
+        blocks = [block for each in groups for block in _scenario(each)]
+        legend = LEGEND + f" {GRID_LEGEND}" * any(len(each) > 1 for each in groups)
+    shown = [ranking for each in groups for ranking in each]
+    for title, sentences in (("Crossovers", crossovers(frame)), ("Caveats", caveats(shown))):
+        blocks += [_bullets(title, sentences)] if sentences else []
+    given = {premises(each[0]) for each in groups}
+    start = given.pop() if len(given) == 1 else "Simulated."
+    return "\n\n".join([*blocks, wrapped(f"{start} {legend}")])
+
+
+def _scenario(each: Sequence[Ranking]) -> Iterator[str]:
+    chosen = headline(list(each), None)
+    if len(each) > 1:
+        yield _table(f"{chosen.scenario}: {measure_name(chosen)} by clients", by_clients(each))
+    yield _table(heading(chosen), [list(HEADER), *ranking_rows(chosen)], NUMERIC_COLUMNS)
+    yield _bullets(f"Verdict for {heading(chosen)}", verdict(chosen, each))
+
+
+def _side_by_side(frame: pd.DataFrame) -> Iterator[str]:
+    """Tables of the pairs against the setting that has the most values."""
+    key = max(swept_keys(frame), key=lambda key: frame[key].nunique())
+    for title, rows in scenarios(frame, without=key):
+        columns = {
+            value_text(key, value): rankings(title, rows[rows[key].fillna(value) == value])[0]
+            for value in rows[key].dropna().unique()
+        } or {"": rankings(title, rows)[0]}
+        first = next(iter(columns.values()))
+        yield _table(f"{heading(first)}: {measure_name(first)} by {key}", grid_rows(columns))
+
+
+def _table(title: str, rows: Sequence[Sequence[str]], numeric: range | None = None) -> str:
+    lines = aligned(rows, numeric or range(2, len(rows[0])))
+    return "\n".join([title, *(f"  {line}" for line in lines)])
+
+
+def _bullets(title: str, sentences: Sequence[str]) -> str:
+    return "\n".join([title, *(wrapped(text, "- ") for text in sentences)])

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
-from sim.reporting.phrases import failures, interval, listed, number, times
+from sim.reporting.caveats import misses
+from sim.reporting.phrases import failures, listed, number, rounded, times
 from sim.reporting.results import finished, scenarios
 from sim.running.rebuild import stored
-from sim.studies.sweep.ranking import LOGGING_PARTS, SMALL_GAP, Entry, Ranking, headline, rankings
+from sim.studies.sweep.crossovers import crossovers
+from sim.studies.sweep.ranking import LOGGING_PARTS, Entry, Ranking, headline, known_error, rankings
 from sim.studies.sweep.run import SWEEP
 
-CXL_CAVEAT = (
+_CXL_CAVEAT = (
     "On cxl, durability is assumed: the device is modelled as if a flushed line survived a power "
     "failure, which depends on the product and the platform."
 )
@@ -23,7 +25,10 @@ def summary(results: pd.DataFrame, clients: int | None) -> str:
     for title, rows in scenarios(frame):
         each = rankings(title, rows)
         ranking = headline(each, clients)
-        paragraphs.append("\n".join([f"{heading(ranking)} (simulated).", *verdict(ranking, each)]))
+        sentences = [*verdict(ranking, each), *caveats([ranking])]
+        paragraphs.append("\n".join([f"{heading(ranking)} (simulated).", *sentences]))
+    if found := crossovers(frame):
+        paragraphs.append("\n".join(["Crossovers.", *found]))
     return "\n\n".join(paragraphs)
 
 
@@ -46,43 +51,64 @@ def premises(ranking: Ranking) -> str:
 
 
 def verdict(ranking: Ranking, each: Sequence[Ranking]) -> list[str]:
-    """The first sentence names the winner, or says that there is none.
+    """A few sentences. The first names the winner, or else the group that ties.
 
     `each` is the scenario's ranking at every client count.
     """
     if not ranking.contenders:
         return [f"No durable design was simulated: {ranking.baseline.name} is only a ceiling."]
     best, baseline = ranking.contenders[0], ranking.baseline
-    sentences = [_winner(ranking)]
-    if best is not baseline and not (best.overloaded or baseline.overloaded):
+    limit = best.bottleneck[0]
+    who = "It" if len(ranking.leaders) == 1 else "The first"
+    if baseline in ranking.leaders or math.isnan(ranking.speedup(best)):
+        logging = f"{best.share(*LOGGING_PARTS):.0%}"
+        second = f"{who} spends {logging} of a transaction on logging. Its bottleneck: {limit}."
+    else:
         ratio = times(ranking.speedup(best))
         gain = f"is {ratio} as quick as" if best.open_loop else f"has {ratio} the throughput of"
-        caveat = ", which is too close to call" if _overlap(best, baseline) else ""
-        sentences.append(
-            f"It {gain} the baseline, {baseline.name} ({_figure(baseline)}){caveat}. Logging takes "
-            f"{best.share(*LOGGING_PARTS):.0%} of its transactions' time, against "
-            f"{baseline.share(*LOGGING_PARTS):.0%}."
+        second = f"{who} {gain} the baseline, {baseline.name}. Its bottleneck: {limit}."
+    return [_winner(ranking), second, *_overload(ranking), *_by_clients(ranking, each), *_lag(best)]
+
+
+def caveats(shown: Sequence[Ranking]) -> list[str]:
+    """What the model assumes, or is known to get wrong, in the rankings that are shown."""
+    entries = [entry for ranking in shown for entry in ranking.contenders]
+    assumed = [_CXL_CAVEAT] if any(entry.on_cxl for entry in entries) else []
+    return [*assumed, *misses(entry.row for entry in entries)]
+
+
+def details(ranking: Ranking) -> Iterator[str]:
+    """The reasons behind a verdict, for the report."""
+    if not ranking.contenders:
+        return
+    best = ranking.contenders[0]
+    for entry in dict.fromkeys([best, ranking.baseline]):
+        yield (
+            f"With {entry.name}, logging takes {entry.share(*LOGGING_PARTS):.0%} of a "
+            f"transaction. The bottleneck: {entry.bottleneck[0]} ({entry.bottleneck[1]})."
         )
-    limits = "Its bottleneck: {} ({}).".format(*best.bottleneck)
-    if best is not baseline:
-        limits += " The baseline's: {} ({}).".format(*baseline.bottleneck)
-    sentences += [limits, *_overload(ranking), *_by_clients(ranking, each)]
-    sentences += [*_near_misses(ranking), *_by_device(ranking), *_standby(best)]
+    yield from _by_device(ranking)
+    yield from _standby(best)
     if ranking.ceilings and not best.open_loop:
         ceiling = ranking.ceilings[0]
-        sentences.append(
+        yield (
             f"{ceiling.row['design']} is not durable, so it is a ceiling and no contender: the "
             f"best reaches {best.score.value / ceiling.score.value:.0%} of it."
         )
-    if any(entry.on_cxl for entry in ranking.contenders):
-        sentences.append(CXL_CAVEAT)
-    return sentences
+
+
+def group(entries: Iterable[Entry]) -> str:
+    """All their names, as in `stock and aio on nvme; streaming on cxl`."""
+    designs: dict[str, list[str]] = {}
+    for entry in entries:
+        designs.setdefault(entry.row["device"], []).append(str(entry.row["design"]))
+    return "; ".join(f"{listed(each, len(each))} on {device}" for device, each in designs.items())
 
 
 def _winner(ranking: Ranking) -> str:
     best, *others = ranking.contenders
     if best.overloaded:
-        tps = interval(best.row["tps"], best.row["tps_ci95"])
+        tps = rounded(best.row["tps"])
         return f"Nothing keeps up with workload.rate. {best.name} comes first, with {tps} tps."
     if not others:
         return f"{best.name} is the only contender, with {_figure(best)}."
@@ -91,26 +117,20 @@ def _winner(ranking: Ranking) -> str:
             "Too close to call, since one replication gives no interval. "
             f"{best.name} came first with {_figure(best)}."
         )
-    if len(ranking.leaders) > 1:
-        return (
-            f"Too close to call: {best.name} comes first with {_figure(best)}, but its interval "
-            f"overlaps that of {listed(entry.name for entry in ranking.leaders[1:])}."
-        )
+    if len(leaders := ranking.leaders) > 1:
+        error = known_error(*leaders)
+        why = f"the model's known error of {error:.0%}"
+        if best.score.value > (1 + error) * leaders[-1].score.value:
+            why = "their intervals"
+        return f"Too close to call, within {why}: {group(leaders)}. They have {_figure(*leaders)}."
     lead, second = ranking.lead, others[0].name
     if others[0].overloaded:
         margin = "and nothing else keeps up"
-    elif lead < SMALL_GAP:
-        margin = f"but only {lead:.1%} ahead of {second}, which is a tie in practice"
     elif lead < 1:
         margin = f"{lead:.1%} ahead of {second}"
     else:
         margin = f"{times(1 + lead)} as fast as {second}"
     return f"The winner is {best.name} with {_figure(best)}, {margin}."
-
-
-def _overlap(one: Entry, other: Entry) -> bool:
-    """False without intervals, which the verdict's first sentence has already said."""
-    return abs(one.score.value - other.score.value) <= one.score.margin + other.score.margin
 
 
 def _overload(ranking: Ranking) -> Iterator[str]:
@@ -121,18 +141,6 @@ def _overload(ranking: Ranking) -> Iterator[str]:
             f"Overloaded at this rate and client count: {names}. There the backlog grows for as "
             "long as the run lasts, so latency and speedup mean nothing. To compare capacities, "
             "sweep without workload.rate."
-        )
-
-
-def _near_misses(ranking: Ranking) -> Iterator[str]:
-    """Long runs separate pairs by margins that the model itself cannot vouch for."""
-    best, *others = ranking.contenders
-    near = [e for e in others if (1 + SMALL_GAP) * e.score.value > best.score.value]
-    if any(entry not in ranking.leaders for entry in near):
-        count = f"{len(near)} other pairs are" if len(near) > 1 else f"{near[0].name} is"
-        yield (
-            f"{count} within {SMALL_GAP:.0%} of the best. That is less than the model's own "
-            "error, so choose among them on other grounds."
         )
 
 
@@ -148,7 +156,8 @@ def _by_device(ranking: Ranking) -> Iterator[str]:
 
     def gains(entries: Iterable[Entry]) -> str:
         return "; ".join(
-            f"{e.name}, {times(ranking.speedup(e))}{' (too close to call)' * _overlap(e, baseline)}"
+            f"{e.name}, {times(ranking.speedup(e))}"
+            + " (too close to call)" * (not e.beats(baseline) and not baseline.beats(e))
             for e in entries
         )
 
@@ -170,16 +179,19 @@ def _by_clients(ranking: Ranking, each: Sequence[Ranking]) -> Iterator[str]:
     if ranking not in comparable:
         return
     low, high = (pick(comparable, key=lambda one: _gain(one, 0)) for pick in (min, max))
-    if _gain(high, -1) > max(_gain(low, +1), (1 + SMALL_GAP) * _gain(low, 0)):
-        ends = (f"{times(_gain(one, 0))} at {one.clients}" for one in (low, high))
-        yield f"The best speedup depends on the number of clients: from {' to '.join(ends)}."
+    error = known_error(ranking.contenders[0], ranking.baseline)
+    if _gain(high, -1) <= max(_gain(low, +1), (1 + error) * _gain(low, 0)):
+        return
+    ends = (f"{times(_gain(one, 0))} at {one.clients}" for one in (low, high))
+    text = f"The best speedup depends on the number of clients: from {' to '.join(ends)}."
     peak = max(comparable, key=lambda one: one.baseline.score.value)
     best = max(one.contenders[0].score.value for one in comparable) / peak.baseline.score.value
-    if not ranking.baseline.open_loop and _gain(ranking, 0) > (1 + SMALL_GAP) * best:
-        yield (
-            f"Peak against peak, the gain is only {times(best)}: the baseline reaches "
+    if not ranking.baseline.open_loop and _gain(ranking, 0) > (1 + error) * best:
+        text += (
+            f" Peak against peak, the gain is only {times(best)}: the baseline reaches "
             f"{_figure(peak.baseline)} with {peak.clients} clients."
         )
+    yield text
 
 
 def _gain(ranking: Ranking, side: int) -> float:
@@ -196,17 +208,22 @@ def _standby(entry: Entry) -> Iterator[str]:
             f"With {entry.name}, a commit waits {number(row['standby_wait_us'])} us for the "
             f"standby, whose replay lags by {number(row['standby_lag_us'])} us."
         )
-        if row["standby_replay_load"] > 1 and not entry.waits_for_apply:
-            yield (
-                f"Replay keeps up with only {1 / row['standby_replay_load']:.0%} of this load, so "
-                "that lag grows for as long as the load lasts; `replay.record` sets its speed."
-            )
         if stored(row, "provenance").get("workload", {}).get("digest"):
             yield "The standby repeats the listing, so a short one flatters its caches."
 
 
-def _figure(entry: Entry) -> str:
-    if entry.open_loop:
-        latency = interval(entry.row["latency_mean_us"], entry.row.get("latency_mean_ci95_us"))
-        return f"a mean latency of {latency} us"
-    return f"{interval(entry.row['tps'], entry.row['tps_ci95'])} tps"
+def _lag(entry: Entry) -> Iterator[str]:
+    load = entry.row.get("standby_replay_load", 0)
+    if load > 1 and not entry.waits_for_apply:
+        yield (
+            f"The standby's replay keeps up with only {1 / load:.0%} of this load, so its lag "
+            "grows for as long as the load lasts; `replay.record` sets its speed."
+        )
+
+
+def _figure(*entries: Entry) -> str:
+    """Their score or its range, to three digits, since the model knows no more."""
+    column = "latency_mean_us" if entries[0].open_loop else "tps"
+    values = sorted(entry.row[column] for entry in entries)
+    ends = " to ".join(dict.fromkeys(map(rounded, (values[0], values[-1]))))
+    return f"a mean latency of {ends} us" if entries[0].open_loop else f"{ends} tps"
