@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from models.accuracy import known_misses
-
 from sim.running.rebuild import Row, stored
 
 

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import pandas as pd
-from models.accuracy import lead_error
 
+from models.accuracy import lead_error
 from models.machine.accounts import PARTS
 from sim.common.errors import InputError
 from sim.reporting.results import finished, scenarios, swept_keys
