@@ -7,7 +7,8 @@ from models.machine.accounts import PARTS
 from models.machine.context import Context
 from models.machine.engine import PAUSE, DesignError, Lock, Steps
 from models.server.meter import Meter
-from models.server.transactions import Script, Transaction
+from models.server.transactions import ASYNC, READ_ONLY, SYNC, Script, Transaction
+from models.server.wal_writer import WalWriter
 
 _CPU, _INSERT, _FLUSH, _OTHER = map(PARTS.index, ("cpu", "insert", "flush", "other"))
 #: How far ahead of the others a commit may end. What follows it shares only its rows with them.
@@ -17,7 +18,13 @@ _UNSHARED_NS = 2000
 class Clients:
     """What the clients of one run share."""
 
-    def __init__(self, design: Design, transactions: Iterator[Transaction], meter: Meter) -> None:
+    def __init__(
+        self,
+        design: Design,
+        transactions: Iterator[Transaction],
+        meter: Meter,
+        writer: WalWriter | None,
+    ) -> None:
         self._design, self._transactions, self._meter = design, transactions, meter
         self._log = log = design.log
         self._scheduler, self._ledger = log.machine.scheduler, log.machine.ledger
@@ -26,12 +33,15 @@ class Clients:
         self._record_ns, self._commit_ns = host.record_ns, round(host.commit_ns)
         self._checksum_byte_ns = 1e9 / host.checksum_bytes_per_s
         self._rows: dict[int, Lock] = {}
+        self._insert = (writer or design).insert
+        #: By the kind of transaction.
+        self._commits = {SYNC: design.commit} | ({ASYNC: writer.commit_async} if writer else {})
 
     def serve(self, ctx: Context) -> Steps[None]:
         """One client's transactions, for ever."""
         design, log, scheduler = self._design, self._log, self._scheduler
-        for script, cpu_ns, rows, due_ns, checkpoint in self._transactions:
-            if design.logs_changes:
+        for script, cpu_ns, rows, due_ns, checkpoint, kind in self._transactions:
+            if design.logs_changes or kind == READ_ONLY:
                 self._meter.start(script.records, script.wal_bytes)
             else:
                 self._meter.start(1, script.commit_bytes)
@@ -42,37 +52,52 @@ class Clients:
             if checkpoint:
                 ctx.phase = _OTHER
                 yield from log.checkpoint(ctx)
-            held: list[Lock] = []
-            position = yield from self._execute(ctx, script, cpu_ns, rows, held)
+            if kind == READ_ONLY:
+                yield from self._read(ctx, script, cpu_ns)
+            else:
+                held: list[Lock] = []
+                position = yield from self._execute(ctx, script, cpu_ns, rows, held)
 
-            ctx.phase, since_ns = _FLUSH, ctx.now
-            ctx.now += self._commit_ns
-            if ctx.defer():
-                yield PAUSE
-            yield from design.commit(ctx, position)
-            parts[_FLUSH] += ctx.now - since_ns
-            if scheduler.span:
-                scheduler.span(ctx.name, "commit", since_ns, ctx.now)
-            if ctx.now > scheduler.now + _UNSHARED_NS and ctx.defer():
-                yield PAUSE
-            if self._ledger.durable(ctx.now) < position and design.durable:
-                raise self._not_durable(ctx, position)
+                ctx.phase, since_ns = _FLUSH, ctx.now
+                ctx.now += self._commit_ns
+                if ctx.defer():
+                    yield PAUSE
+                yield from self._commits[kind](ctx, position)
+                parts[_FLUSH] += ctx.now - since_ns
+                if scheduler.span:
+                    scheduler.span(ctx.name, "commit", since_ns, ctx.now)
+                if ctx.now > scheduler.now + _UNSHARED_NS and ctx.defer():
+                    yield PAUSE
+                if kind == SYNC and self._ledger.durable(ctx.now) < position and design.durable:
+                    raise self._not_durable(ctx, position)
 
-            # The commit is durable here. Only now do others see it and get its rows.
-            log.active -= 1
-            for lock in held:
-                ctx.unlock(lock)
+                # A synchronous commit is durable here. Only now do others see it and get its rows.
+                log.active -= 1
+                for lock in held:
+                    ctx.unlock(lock)
             latency_ns = ctx.now - started_ns
             parts[_OTHER] += latency_ns - sum(parts)
             if scheduler.span:
                 scheduler.span(ctx.name, "transaction", max(started_ns, due_ns), ctx.now)
             self._meter.end(ctx.now, latency_ns, parts)
 
+    def _read(self, ctx: Context, script: Script, cpu_ns: float) -> Steps[None]:
+        """A read-only transaction. It has no transaction ID, so `commit_siblings` ignores it."""
+        cold_ns, ctx.cold_ns = ctx.cold_ns, 0
+        ctx.phase = _OTHER
+        for step in script.steps:
+            work_ns = int(cpu_ns * step.cpu_share + 0.5) + cold_ns * step.statements
+            ctx.parts_ns[_CPU] += work_ns
+            if ctx.yield_core(step.statements * self._round_trip_ns, work_ns):
+                yield PAUSE
+            if span := self._scheduler.span:
+                span(ctx.name, "cpu", ctx.now - work_ns, ctx.now)
+
     def _execute(
         self, ctx: Context, script: Script, cpu_ns: float, rows: list[int], held: list[Lock]
     ) -> Steps[int]:
         """Everything up to and including the insert of the commit record. Returns its end."""
-        insert, log, scheduler = self._design.insert, self._log, self._scheduler
+        insert, log, scheduler = self._insert, self._log, self._scheduler
         parts, steps, logs_changes = ctx.parts_ns, script.steps, self._design.logs_changes
         record_ns, byte_ns = self._record_ns, self._checksum_byte_ns
         cold_ns, ctx.cold_ns, position = ctx.cold_ns, 0, 0

@@ -20,7 +20,7 @@ class Meter:
         self._machine, self._log, self._span = machine, log, span
         self._warmup, self._last = warmup, warmup + transactions
         self._started = self._ended = 0
-        self._records = self._wal_bytes = self._latency_ns = 0
+        self._commits = self._records = self._wal_bytes = self._latency_ns = 0
         self._parts = [0] * len(PARTS)
         self._buckets: dict[int, int] = defaultdict(int)
         # Commits end in groups. So each edge of the window is the mean of several ends, and the
@@ -29,12 +29,15 @@ class Meter:
         self._edges_ns = 0
         self._before: list[float] = []
         self._totals: list[float] = []
-        self.standby: dict[str, float] = {}
+        self.columns: dict[str, float] = {}
+        #: Whether the WAL writer's backlog may still have been growing when the run ended.
+        self.backlog_grows = False
 
     def start(self, records: int, wal_bytes: int) -> None:
         """The load is counted in order of starting, which is the same for every design."""
         self._started += 1
         if self._warmup < self._started <= self._last:
+            self._commits += records > 0
             self._records += records
             self._wal_bytes += wal_bytes
 
@@ -57,6 +60,11 @@ class Meter:
             self._before = self._read(now_ns)
             if ended == self._warmup:
                 self._machine.scheduler.span = self._span
+
+    @property
+    def ended(self) -> int:
+        """Transactions so far, with those of the warm-up."""
+        return self._ended
 
     @property
     def averaged_share(self) -> float:
@@ -90,7 +98,8 @@ class Meter:
             media_bytes=media_bytes,
             cores_busy_ns=stretch * cores_ns / self._machine.scheduler.host.cores,
             write_lock_busy_ns=stretch * write_lock_ns,
-            standby=self.standby,
+            read_only=self._last - self._warmup - self._commits,
+            columns=self.columns,
         )
 
     def _read(self, now_ns: int) -> list[float]:

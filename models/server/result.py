@@ -33,8 +33,10 @@ class Replication:
     #: Time for which the average core was in use, and for which the WAL write lock was held.
     cores_busy_ns: float
     write_lock_busy_ns: float
-    #: The standby's columns, if there is one.
-    standby: dict[str, float] = field(default_factory=dict)
+    #: Those of `transactions` that logged nothing.
+    read_only: int = 0
+    #: The columns of the parts that only some runs have, such as a standby.
+    columns: dict[str, float] = field(default_factory=dict)
 
     @property
     def tps(self) -> float:
@@ -48,6 +50,7 @@ def pool(replications: Sequence[Replication]) -> dict[str, float]:
         return float(sum(getattr(one, name) for one in replications))
 
     transactions = total("transactions")
+    commits = transactions - total("read_only")
     buckets: Counter[int] = Counter()
     for one in replications:
         buckets.update(one.latency_buckets)
@@ -56,7 +59,7 @@ def pool(replications: Sequence[Replication]) -> dict[str, float]:
         "latency_mean_us": total("latency_ns") / transactions / 1e3,
         "latency_p50_us": _quantile_ns(buckets, 0.50) / 1e3,
         "latency_p99_us": _quantile_ns(buckets, 0.99) / 1e3,
-        "commits_per_sync": transactions / total("syncs") if total("syncs") else 0.0,
+        "commits_per_sync": commits / total("syncs") if total("syncs") else 0.0,
         "records_per_txn": total("records") / transactions,
         "wal_bytes_per_txn": total("wal_bytes") / transactions,
         "media_bytes_per_txn": total("media_bytes") / transactions,
@@ -68,8 +71,8 @@ def pool(replications: Sequence[Replication]) -> dict[str, float]:
         "cores_busy": min(1.0, total("cores_busy_ns") / total("elapsed_ns")),
         "write_lock_busy": min(1.0, total("write_lock_busy_ns") / total("elapsed_ns")),
         **{
-            column: sum(one.standby[column] for one in replications) / len(replications)
-            for column in replications[0].standby
+            column: sum(one.columns[column] for one in replications) / len(replications)
+            for column in replications[0].columns
         },
     }
 

@@ -6,7 +6,7 @@ designs are compared on the same random work.
 
 import math
 from collections.abc import Iterator
-from itertools import count, repeat
+from itertools import chain, count, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,14 @@ _ROW_LOCKS = 1 << 16
 COMMIT_BYTES = 34
 #: pgbench_accounts has 100,000 rows for each branch, at 61 to a page.
 _ACCOUNT_PAGES = 1640
+_TPCB_STATEMENTS = 7
+#: A read-only transaction's statements are joined into at most this many steps.
+_READ_STEPS = 8
+#: Each group of this many transactions has the workload's mix, which narrows the intervals.
+_MIX_GROUP = 256
+
+#: How a transaction ends: it waits for its flush, leaves that to the WAL writer, or logs nothing.
+SYNC, ASYNC, READ_ONLY = range(3)
 
 
 class Step(NamedTuple):
@@ -46,13 +54,13 @@ class Script(NamedTuple):
     commit_bytes: int
 
 
-#: Script, CPU time, rows to lock, intended start (0 in a closed loop), and whether a checkpoint
-#: comes first.
-Transaction = tuple[Script, float, list[int], int, bool]
+#: Script, CPU time, rows to lock, intended start (0 in a closed loop), whether a checkpoint
+#: comes first, and how it ends.
+Transaction = tuple[Script, float, list[int], int, bool, int]
 
 
 class Source:
-    """A workload with its page images."""
+    """A workload with its page images. Its means and counts are of the transactions that write."""
 
     def __init__(self, config: Config) -> None:
         self._workload = workload = config.workload
@@ -74,25 +82,34 @@ class Source:
                 self._touches = workload.records
             self.mean_records = self._script(0).records
             self.mean_bytes = self._script(0).wal_bytes
-        self._cycle = self._transactions_per_checkpoint(config.wal.checkpoint_size_bytes)
-        self.mean_images = self._images_after(self._cycle) / self._cycle
+        self._plain_bytes = self.mean_bytes
+        #: Transactions from one checkpoint to the next.
+        self.cycle = self._transactions_per_checkpoint(config.wal.checkpoint_size_bytes)
+        self.mean_images = self._images_after(self.cycle) / self.cycle
         self.mean_bytes += self.mean_images * PAGE_BYTES
 
     def transactions(self, seed: int, *, checkpoints: bool) -> Iterator[Transaction]:
         """With `checkpoints`, page images come in waves; without, evenly at their mean rate."""
         workload = self._workload
-        cpu, rows, arrivals, order = map(np.random.default_rng, _seeds(seed))
-        flags = (n % self._cycle == 0 for n in count()) if checkpoints else repeat(False)
-        return zip(
+        cpu, rows, arrivals, order, mix = map(np.random.default_rng, _seeds(seed))
+        flags = (n % self.cycle == 0 for n in count()) if checkpoints else repeat(False)
+        starts = _arrivals(workload.rate_per_s, arrivals)
+        writes = zip(
             self._replay(order) if workload.trace else self._generate(checkpoints),
-            _cpu_times(workload, cpu),
+            _cpu_times(workload, workload.cpu_per_txn_ns, cpu),
             _rows(workload, rows),
-            _arrivals(workload.rate_per_s, arrivals),
+            starts,
             flags,
+            _deal(workload.async_share, ASYNC, mix),
             strict=False,
         )
+        return _with_reads(workload, writes, starts, mix) if workload.read_only_share else writes
 
-    def _images_after(self, transactions: int) -> float:
+    def bytes_after(self, transactions: float) -> float:
+        """The WAL that so many transactions log after a checkpoint."""
+        return transactions * self._plain_bytes + self._images_after(transactions) * PAGE_BYTES
+
+    def _images_after(self, transactions: float) -> float:
         """The expected number of distinct pages changed since a checkpoint."""
         if not self._pages:
             return 0.0
@@ -102,7 +119,7 @@ class Source:
         low, high = 1, math.ceil(size_bytes / self.mean_bytes)
         while low < high:
             middle = (low + high) // 2
-            if middle * self.mean_bytes + self._images_after(middle) * PAGE_BYTES < size_bytes:
+            if self.bytes_after(middle) < size_bytes:
                 low = middle + 1
             else:
                 high = middle
@@ -114,7 +131,7 @@ class Source:
         plain = self._script(0)
         for index in count():
             if checkpoints:
-                since = index % self._cycle
+                since = index % self.cycle
                 owed += self._images_after(since + 1) - self._images_after(since)
             else:
                 owed += self.mean_images
@@ -162,7 +179,40 @@ class Source:
 
 
 def _seeds(seed: int) -> list[np.random.SeedSequence]:
-    return np.random.SeedSequence(seed % (1 << 128)).spawn(4)
+    return np.random.SeedSequence(seed % (1 << 128)).spawn(5)
+
+
+def _deal(share: float, kind: int, random: np.random.Generator) -> Iterator[int]:
+    """`kind` for this share of the transactions, in random order, and `SYNC` for the others."""
+    return chain.from_iterable(_groups(share, kind, random)) if share else repeat(SYNC)
+
+
+def _groups(share: float, kind: int, random: np.random.Generator) -> Iterator[list[int]]:
+    owed = random.random()
+    while True:
+        dealt, owed = divmod(owed + share * _MIX_GROUP, 1)
+        yield np.where(random.permutation(_MIX_GROUP) < dealt, kind, SYNC).tolist()
+
+
+def _with_reads(
+    workload: Workload,
+    writes: Iterator[Transaction],
+    starts: Iterator[int],
+    random: np.random.Generator,
+) -> Iterator[Transaction]:
+    """Puts read-only transactions among the others. Both take their starts from `starts`."""
+    tpcb = workload.script == "tpcb" and workload.trace is None
+    statements = workload.read_only_statements or (
+        _TPCB_STATEMENTS if tpcb else workload.statements
+    )
+    steps = _steps(statements, (0,) * min(statements, _READ_STEPS), locks_row=False)
+    script = Script(steps, 0, 0, 0)
+    cpu_times = _cpu_times(workload, workload.read_only_cpu_ns or workload.cpu_per_txn_ns, random)
+    for kind in _deal(workload.read_only_share, READ_ONLY, random):
+        if kind == READ_ONLY:
+            yield script, next(cpu_times), [], next(starts), False, READ_ONLY
+        else:
+            yield next(writes)
 
 
 def _commits(trace: Trace) -> NDArray[np.intp]:
@@ -192,19 +242,24 @@ def _tpcb(images: int) -> Script:
 
 
 def _spread(workload: Workload, sizes: tuple[int, ...]) -> Script:
+    steps = _steps(workload.statements, sizes, locks_row=workload.hot_rows > 0)
+    return Script(steps, len(sizes), sum(sizes), sizes[-1])
+
+
+def _steps(statements: int, sizes: tuple[int, ...], *, locks_row: bool) -> tuple[Step, ...]:
     """One step for each record, with the statements and the CPU time spread over them."""
-    statements, steps = workload.statements, len(sizes)
+    steps = len(sizes)
     begun = [-(-statements * n // steps) for n in range(steps + 1)]
     script = []
     for n, size_bytes in enumerate(sizes):
         own = begun[n + 1] - begun[n]
         share = own / statements if statements >= steps else 1 / steps
-        script.append(Step(own, share, 0 if n == 0 and workload.hot_rows else -1, size_bytes))
-    return Script(tuple(script), steps, sum(sizes), sizes[-1])
+        script.append(Step(own, share, 0 if n == 0 and locks_row else -1, size_bytes))
+    return tuple(script)
 
 
-def _cpu_times(workload: Workload, random: np.random.Generator) -> Iterator[float]:
-    mean_ns, variation = workload.cpu_per_txn_ns, workload.cpu_variation
+def _cpu_times(workload: Workload, mean_ns: float, random: np.random.Generator) -> Iterator[float]:
+    variation = workload.cpu_variation
     if variation < 1e-6:
         yield from repeat(mean_ns)
     # Each group of draws has exactly the right mean, which narrows the intervals of short runs. An

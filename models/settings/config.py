@@ -140,7 +140,28 @@ class Wal:
         True, "Whether old segment files are reused. If not, each is created and zero-filled."
     )
     checkpoint_size_bytes: int = param(
-        47 * GIB, "WAL written from one checkpoint to the next.", minimum=MIB
+        47 * GIB,
+        "Most WAL from one checkpoint to the next. In PostgreSQL that is max_wal_size / "
+        "(1 + checkpoint_completion_target), by default about 540MiB.",
+        minimum=MIB,
+    )
+    checkpoint_timeout_ns: float = param(
+        0.0,
+        "Most time from one checkpoint to the next (checkpoint_timeout, 300s in PostgreSQL). "
+        "0: only their size counts.",
+        maximum=86_400 * SECOND_NS,
+    )
+    writer: Literal["auto", "on"] = param(
+        "auto", "Whether the WAL writer runs only if there are asynchronous commits, or always."
+    )
+    writer_delay_ns: float = param(
+        200e6,
+        "The WAL writer's sleep between two flushes (wal_writer_delay).",
+        minimum=1e6,
+        maximum=10 * SECOND_NS,
+    )
+    writer_flush_after_bytes: int = param(
+        MIB, "Unflushed WAL at which an asynchronous commit wakes it (wal_writer_flush_after)."
     )
     full_page_writes: bool = param(
         True, "Log a data page's image at its first change after a checkpoint. Not for traces."
@@ -166,6 +187,16 @@ class Wal:
         maximum=SECOND_NS,
         origin=_assumed("pmwal's log polls 256 times, and a pause takes 4 to 60 ns", 1_000, 15_000),
     )
+
+    @property
+    def writer_batch_bytes(self) -> int:
+        """The backlog that is normal for a WAL writer which keeps up."""
+        return min(max(self.writer_flush_after_bytes, 64 * KIB), self.buffer_size_bytes // 2)
+
+    @property
+    def max_backlog_bytes(self) -> int:
+        """The most that can be unflushed: a full buffer, and a segment that awaits its sync."""
+        return self.buffer_size_bytes + self.segment_size_bytes
 
 
 @dataclass(frozen=True)
@@ -241,6 +272,30 @@ class Workload:
         "from the intended start. 0: each client starts its next one at once.",
         maximum=1e9,
     )
+    read_only_share: float = param(
+        0.0, "The share of transactions that lock no row and log nothing.", maximum=1
+    )
+    read_only_cpu_ns: float = param(
+        0.0, "CPU time of a read-only transaction. 0: `cpu_per_txn`.", maximum=100 * SECOND_NS
+    )
+    read_only_statements: int = param(
+        0, "Statements in a read-only transaction. 0: as many as in the others.", maximum=10_000
+    )
+    async_share: float = param(
+        0.0,
+        "The share of writing transactions that do not wait for their flush (synchronous_commit = "
+        "off). A crash can lose them.",
+        maximum=1,
+    )
+
+    @property
+    def write_share(self) -> float:
+        return 1 - self.read_only_share
+
+    @property
+    def sync_share(self) -> float:
+        """The share of all transactions that wait for a flush."""
+        return self.write_share * (1 - self.async_share)
 
 
 @dataclass(frozen=True)
@@ -289,6 +344,10 @@ class Config:
     run: Run = field(default_factory=Run)
     standby: Standby = field(default_factory=Standby)
     replay: Replay = field(default_factory=Replay)
+
+    @property
+    def has_wal_writer(self) -> bool:
+        return self.wal.writer == "on" or self.workload.async_share > 0
 
     def check(self) -> None:
         """Refuse values that lie within their own limits and still cannot be simulated."""
