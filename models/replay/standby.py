@@ -111,19 +111,24 @@ class Replicated(Design):
         self._standby.window.records += 1
         return end
 
-    def commit(self, ctx: Context, position: int) -> Steps[None]:
-        standby = self._standby
-        heappush(standby.commit_ends, position)
+    def flush(self, ctx: Context, position: int) -> Steps[None]:
+        """Make the log durable here and have it sent, without waiting for a reply."""
+        heappush(self._standby.commit_ends, position)
         yield from self._design.commit(ctx, position)
         yield from ctx.catch_up()
-        durable, since_ns = self._ledger.durable(ctx.now), ctx.now
-        if durable < position:
-            # The design is at fault. Waiting would give it time to hide that from the caller.
-            return
+        durable = self._ledger.durable(ctx.now)
         if durable > self._durable:
             self._durable = durable
-            standby.durable_since.append((durable, since_ns))
-            self._to_send.post(since_ns, durable)
+            self._standby.durable_since.append((durable, ctx.now))
+            self._to_send.post(ctx.now, durable)
+
+    def commit(self, ctx: Context, position: int) -> Steps[None]:
+        standby = self._standby
+        yield from self.flush(ctx, position)
+        if self._durable < position:
+            # The design is at fault. Waiting would give it time to hide that from the caller.
+            return
+        since_ns = ctx.now
         if position > self._acknowledged:
             reply = Signal()
             heappush(self._waiting, (position, ctx.name, reply))
