@@ -329,7 +329,7 @@ def test_a_random_program_has_the_outcomes_of_the_brute_force_reference(seed, ca
 @pytest.mark.parametrize("model", MODELS)
 def test_the_later_tiers_hold_only_legal_images_and_the_sample_reaches_all(model, calls, folder):
     set_up(folder, {"f": "aaa"}, 512)
-    ops = ["write f 2 bb", "create t", "write t 0 c", "truncate f 1", "rename t g", "ack"]
+    ops = ["write f 2 b", "create t", "write t 0 c", "truncate f 1", "rename t g", "ack"]
     recording = rust_core._record_program([calls, folder, "512", *ops], folder=folder)
     crashes = FolderCrashes(recording, model, folder)
     *_, everything = crashes.tiers(10**6, Random(0))
