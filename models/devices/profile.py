@@ -283,6 +283,12 @@ class BlockProfile(_Profile):
     direct_call_ns: float = _time(
         4000.0, "CPU time of a direct write.", "Linux with ext4", 1500, 8000
     )
+    journal_commit_ns: float = param(
+        28_300.0,
+        "With wal.append, what the journal adds to a sync, besides one durable write of its own.",
+        maximum=_MAX_NS,
+        origin=Origin("assumed", f"the kernel's share is as in {_SPLITFS}"),
+    )
 
 
 Profile = PmemProfile | BlockProfile

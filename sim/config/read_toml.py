@@ -20,7 +20,7 @@ from sim.config.plan import (
     items,
     parse_seed,
 )
-from sim.inputs import recognise
+from sim.inputs import WORKLOAD_KINDS, recognise
 
 #: Raise it only when an old release would misread a new file.
 CONFIG_FORMAT = 1
@@ -38,7 +38,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         table = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         if (kind := recognise(path)) not in (None, "toml"):
-            flag = "--workload" if kind == "pg_waldump" else "--device"
+            flag = "--workload" if kind in WORKLOAD_KINDS else "--device"
             raise InputError(f"{path} is not a config but from {kind}: give it to {flag}") from None
         raise InputError(
             f"{path} is not valid TOML: {error}. Names, and values with units, need quotes: "

@@ -114,7 +114,7 @@ def _kind_of(name: str) -> str:
             f"{name} is not TOML, fio's JSON, or the output of pg_test_fsync or pg_waldump. "
             "After --device or --workload, the error says where reading stops"
         )
-    return "workload" if found == "pg_waldump" else "device"
+    return "workload" if found in inputs.WORKLOAD_KINDS else "device"
 
 
 def _kind_of_toml(path: Path) -> str:

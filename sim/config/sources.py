@@ -91,8 +91,9 @@ def _device(choice: Choice, depth: int) -> Part:
         return _profile_part(BLANK_DEVICES[choice.name], choice.label)
     paths, row = _device_files(choice)
     kind = inputs.recognise(paths[0])
-    if kind == "pg_waldump":
-        raise InputError(f"{paths[0]} is the output of pg_waldump: give it to --workload")
+    if kind in inputs.WORKLOAD_KINDS:
+        what = "the output of pg_waldump" if kind == "pg_waldump" else kind
+        raise InputError(f"{paths[0]} is {what}: give it to --workload")
     if kind == "toml" and len(paths) == 1 and row is None:
         definition, notes = read_definition(paths[0], "device", PROFILE_NAMES)
         if not definition.name:

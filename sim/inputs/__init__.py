@@ -14,7 +14,8 @@ from models.trace import Trace
 from sim.common.errors import InputError
 from sim.common.text import quote, read_head
 
-Kind = Literal["pg_test_fsync", "fio", "pg_waldump", "toml"]
+Kind = Literal["pg_test_fsync", "fio", "pg_waldump", "a CSV trace", "toml"]
+WORKLOAD_KINDS = ("pg_waldump", "a CSV trace")
 
 _SIGNS: dict[Kind, str] = {
     "fio": r'^[^#\n]*"fio version"\s*:',
@@ -38,7 +39,11 @@ def recognise(path: Path) -> Kind | None:
             return kind
     lines = (line.strip() for line in head.split("\n"))
     first = next((line for line in lines if line and not line.startswith("#")), "")
-    return "toml" if _TOML.match(first) else None
+    if _TOML.match(first):
+        return "toml"
+    from sim.inputs.record_csv import has_record_header
+
+    return "a CSV trace" if has_record_header(head) else None
 
 
 def read_device(paths: Sequence[Path], row: str | None = None) -> tuple[BlockProfile, list[str]]:
@@ -61,12 +66,15 @@ def read_device(paths: Sequence[Path], row: str | None = None) -> tuple[BlockPro
 
 
 def read_workload(path: Path) -> tuple[Trace, list[str]]:
-    """The trace in a listing of pg_waldump."""
+    """The trace in a listing of pg_waldump, or in a CSV file of records."""
+    from sim.inputs.record_csv import read_record_csv
     from sim.inputs.waldump import read_waldump
 
     kind = recognise(path)
+    if kind == "a CSV trace":
+        return read_record_csv(path)
     if kind != "pg_waldump":
-        raise _not_a(path, kind, "a listing of pg_waldump")
+        raise _not_a(path, kind, "a listing of pg_waldump, or CSV with the columns size and commit")
     return read_waldump(path)
 
 
@@ -74,7 +82,7 @@ def _not_a(path: Path, kind: Kind | None, expected: str) -> InputError:
     if kind == "toml":
         return InputError(f"{path} is TOML; expected {expected}")
     if kind:
-        flag = "--workload" if kind == "pg_waldump" else "--device"
+        flag = "--workload" if kind in WORKLOAD_KINDS else "--device"
         return InputError(f"{path} is from {kind}, which goes with {flag}; expected {expected}")
     head = read_head(path)
     for sign, what in _NEAR_MISSES.items():

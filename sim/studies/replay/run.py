@@ -125,6 +125,8 @@ def _cautions(setup: Setup) -> Iterator[str]:
     idle = [key for key in setup.columns if key.startswith(generating)]
     if trace is not None and idle:
         yield f"warning: no effect on {trace.name}, which is replayed as listed: {', '.join(idle)}"
+    if trace is not None and not trace.reference_blocks:
+        yield f"warning: {trace.name} names no blocks, so these times leave out all reads of data"
     if trace is not None and starts_between_checkpoints(trace):
         yield (
             f"warning: {trace.name} has page images, but seems not to start at a checkpoint. "
