@@ -9,12 +9,13 @@ from models.designs.flush_per_insert import FlushPerInsert
 from models.designs.mapped_file_switch import MappedFileSwitch
 from models.designs.mapped_files import MappedFiles
 from models.designs.no_wal import NoWal
+from models.designs.setting import setting
 from models.designs.stock import Stock
 from models.designs.streaming import Streaming
 from models.designs.user import describe_failure, run_file
 from models.params import ConfigError
 
-__all__ = ["DESIGNS", "Design", "describe_failure", "load_design"]
+__all__ = ["DESIGNS", "Design", "describe_failure", "load_design", "setting"]
 
 DESIGNS: dict[str, type[Design]] = {
     "stock": Stock,

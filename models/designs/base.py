@@ -1,15 +1,21 @@
 """What every design provides."""
 
+import inspect
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+from models.designs.setting import Setting
 from models.machine.context import Context
 from models.machine.engine import Steps
 from models.wal.log import Log
 
 
 class Design(ABC):
-    """A way to log. One instance serves all the clients of a run."""
+    """A way to log. One instance serves all the clients of a run.
+
+    It may define `recover(self, image)`, which returns the position at which the log ends after a
+    crash, or one for each log. Without it, a log ends at its first record that is not intact.
+    """
 
     #: Whether it maps the device, and so cannot run on a block device.
     needs_pmem: ClassVar[bool] = False
@@ -25,6 +31,11 @@ class Design(ABC):
     def summary(cls) -> str:
         """The first line of the class's docstring."""
         return (cls.__doc__ or cls.__name__).strip().partition("\n")[0]
+
+    @classmethod
+    def own_settings(cls) -> dict[str, Setting]:
+        """The class attributes that `setting` made, by their names, which end in their units."""
+        return dict(inspect.getmembers(cls, lambda member: isinstance(member, Setting)))
 
     @abstractmethod
     def insert(self, ctx: Context, size_bytes: int) -> Steps[int]:

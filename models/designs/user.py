@@ -13,6 +13,7 @@ from models.designs.base import Design
 from models.designs.interface import DesignContext, DesignLog
 from models.machine.context import Context
 from models.machine.engine import DesignError, Steps
+from models.machine.ledger import log_number
 from models.params import ConfigError
 from models.wal.log import Log
 
@@ -32,12 +33,17 @@ class Checked(Design):
         super().__init__(design.log)
         self.durable, self.logs_changes = design.durable, design.logs_changes
         self._design = design
+        #: Where `commit` is defined, as `file:line`.
+        code = getattr(design.commit, "__code__", None)
+        self.commit_source = f"{code.co_filename}:{code.co_firstlineno}" if code else "commit"
 
     def insert(self, ctx: Context, size_bytes: int) -> Steps[int]:
-        before = self.log.end
+        logs = self.log.logs
+        before = [log.end for log in logs]
         end = yield from _generator("insert", self._design.insert(ctx, size_bytes))
         # A design may compress a record, but its end must be one that has been reserved since.
-        if not isinstance(end, int) or not before < end <= self.log.end:
+        number = log_number(end) if isinstance(end, int) else len(before)
+        if number >= len(before) or not before[number] < end <= logs[number].end:
             raise DesignError(
                 f"insert must return the end of the range that it reserved, and returned {end!r}"
             )

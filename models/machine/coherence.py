@@ -35,6 +35,8 @@ class LogLines:
         self._stalled = False
         #: Lines before this were zeroed with cached stores, so filling them misses no cache.
         self.zeroed_end = start
+        #: The end of the latest flush, and when it is done.
+        self.flushed_end = self.flushed_ns = 0
 
     def burst_ns(self, lines: float) -> float:
         """Fetching several lines from other cores: one transfer, and the rest overlap."""

@@ -32,7 +32,7 @@ class GroupCommit:
                 yield from ctx.wait_for_release(lock)
                 continue
             if self._flushed < position:
-                if self._delay_ns and log.active > self._siblings:
+                if self._delay_ns and log.logs[0].active > self._siblings:
                     yield from ctx.sleep(self._delay_ns)
                     target = yield from log.wait_for_inserts(ctx, target)
                 yield from self._flush(ctx, self._flushed, target)

@@ -1,12 +1,14 @@
 """Log positions, the insertion locks, and waiting for earlier inserts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from models.devices import Device, load_profile
 from models.machine.coherence import SharedLine
 from models.machine.context import Context, Machine
-from models.machine.engine import PAUSE, Lock, Steps
+from models.machine.engine import PAUSE, DesignError, Lock, Steps
+from models.machine.ledger import log_number
 from models.settings.config import PAGE_BYTES, Config
 
 #: Beyond any position in a log.
@@ -42,8 +44,10 @@ class Log:
 
     def __init__(self, config: Config, machine: Machine, horizon: Horizon) -> None:
         self.config = config
-        #: One past the last reserved byte.
-        self.end = horizon.start
+        #: The first position, and one past the last reserved byte.
+        self.start = self.end = horizon.start
+        #: All logs of the run. The first is the one that the design was given.
+        self.logs = [self]
         self.write_lock = Lock("WALWriteLock")
         #: Transactions that have logged something and do not wait for a row.
         self.active = 0
@@ -55,14 +59,15 @@ class Log:
         #: Whether everybody stops once in each segment, while it is created or spilled.
         self.stalls = False
         self.machine = machine
-        self._ledger = machine.ledger
+        self._account = machine.ledger.logs[log_number(self.start)]
         #: The lines of `end` with its spinlock, of `info_lck`, and of the positions that it guards.
         self._end_line, self._info_lock, self._positions = SharedLine(), SharedLine(), SharedLine()
         self._locks = [_InsertLock(number) for number in range(config.wal.insert_locks)]
         for lock, following in pairwise([*self._locks, self._locks[0]]):
             lock.next = following
         #: By how many of the locks' lines have moved.
-        self._scan_ns = [round(machine.log_lines.burst_ns(n)) for n in range(len(self._locks) + 1)]
+        burst_ns = machine.log_lines[0].burst_ns
+        self._scan_ns = [round(burst_ns(n)) for n in range(len(self._locks) + 1)]
         self._favourites: dict[Context, _InsertLock] = {}
         self._held: dict[Context, _InsertLock] = {}
         #: When the work that `finished` was told of ends, by its process's clock.
@@ -70,20 +75,45 @@ class Log:
 
     def spawn(self, name: str, steps: Callable[[Context], Steps[None]]) -> None:
         """Add a background process. Call it while the design is being constructed."""
-        ctx = Context(self.machine, name)
+        ctx = self.machine.new_process(name)
         ctx.start(steps(ctx))
 
-    def reserve(self, ctx: Context, size_bytes: int) -> tuple[int, int]:
+    def add_log(self) -> "Log":
+        """Another log on the same device, with positions and locks of its own."""
+        if self.config.standby.wait != "off":
+            raise DesignError("a standby follows one log, and this design has several")
+        log = Log(self.config, self.machine, replace(self.horizon, start=self.machine.add_log()))
+        log.logs = self.logs
+        self.logs.append(log)
+        return log
+
+    def log_of(self, position: int) -> "Log":
+        """The log that a position lies in."""
+        return self.logs[log_number(position)]
+
+    def add_device(self, name: str) -> Device:
+        """A second device, by the name of its profile, for `Context.write` and `Context.sync`."""
+        return self.machine.add_device(load_profile(name))
+
+    def declare_ring(self, size_bytes: int) -> None:
+        """On the first device, each byte takes the place of the one so far before it."""
+        if size_bytes < PAGE_BYTES or size_bytes % 64:
+            raise DesignError(
+                f"a ring has {size_bytes} bytes, expected a multiple of 64, and 8KiB or more"
+            )
+        self.machine.declare_ring(self.start, size_bytes)
+
+    def reserve(self, ctx: Context, size_bytes: int, *, padding: bool = False) -> tuple[int, int]:
         """Claim the next bytes, aligned to 8, under the global spinlock."""
         ctx.atomic(self._end_line)
         start, size_bytes = self.end, size_bytes + 7 & -8
-        self.end = self._ledger.log_end = end = start + size_bytes
-        ctx.own_bytes += size_bytes
+        self.end = self._account.end = end = start + size_bytes
+        ctx.reserved(start, end, padding=padding)
         return start, end
 
     def pad(self, ctx: Context, unit_bytes: int) -> int:
         """Skip to the next multiple of a unit, and return that position."""
-        return self.reserve(ctx, -self.end % unit_bytes)[1]
+        return self.reserve(ctx, -self.end % unit_bytes, padding=True)[1]
 
     def peek_positions(self, ctx: Context) -> None:
         """Pay for reading how far the log is requested, written and flushed."""

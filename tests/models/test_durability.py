@@ -61,7 +61,7 @@ class Witness:
 
         monkeypatch.setattr(context, "start_device", watched_device)
         monkeypatch.setitem(DESIGNS, "watched", Watched)
-        monkeypatch.setattr(ledger.Ledger, "durable", lambda self, now: float("inf"))
+        monkeypatch.setattr(ledger.Ledger, "durable", lambda self, now, position: float("inf"))
 
     def reached(self, done_ns, issued_ns, offset, size_bytes):
         self.durable.append((offset, offset + size_bytes, issued_ns, done_ns))

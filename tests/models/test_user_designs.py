@@ -44,7 +44,7 @@ def test_a_file_keeps_its_text(saved, head, encoding):
 @pytest.mark.parametrize(("name", "protocol"), [("ctx", DesignContext), ("log", DesignLog)])
 def test_the_docs_describe_exactly_what_a_design_may_call(name, protocol):
     promised = {key for key in (*vars(protocol), *protocol.__annotations__) if key[0] != "_"}
-    assert set(re.findall(rf"\b{name}\.(\w+)", PAGE)) == promised
+    assert set(re.findall(rf"\b{name}\.(?!md\b)(\w+)", PAGE)) == promised
 
 
 def test_an_edited_file_is_read_again(saved):

@@ -1,0 +1,186 @@
+"""Searches the recordings of one design, and reports what was covered or what broke."""
+
+import linecache
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from html import escape
+from typing import Any
+
+import crashsim
+from crashsim._search.report import _shorten
+from models.designs import Design, describe_failure
+from models.machine.engine import DesignError
+from models.recording.events import Event, Recording
+from models.recording.run import record, restarted
+from models.settings.config import Config
+from rust_core import Region
+from sim.studies.design_check.advice import Advice, advise
+from sim.studies.design_check.cells import STORES
+from sim.studies.design_check.image import Image, NeedsShortLog, NeedsTears
+from sim.studies.design_check.promise import Broken, Promise
+from sim.studies.design_check.replay import Replay
+
+#: Recoveries for one recording. A count, so that a verdict does not depend on the machine's speed.
+_MAX_RECOVERIES = 300_000
+#: Errors of `recover` that are slips in its code, and say nothing of the state that it was given.
+_SLIPS = (DesignError, NameError, AttributeError, TypeError)
+_ABSTRACT = "Records are abstract: this proves the protocol, not a byte format."
+_KINDS = {"pmem": "PMEM", "block": "a block device"}
+
+
+class DesignViolation(crashsim.CrashViolation):
+    """A crash after which a design breaks its promise."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        raise crashsim.CheckError("a design's violation is not saved: the same call repeats it")
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space:pre-wrap">{escape(str(self))}</pre>'
+
+    def _render_traceback_(self) -> list[str]:
+        return repr(self).splitlines()
+
+
+@dataclass
+class Search:
+    """The check of one design with one combination of settings."""
+
+    design: type[Design]
+    config: Config
+    seed: int
+    _torn: bool = False
+    _short: bool = False
+    _searched: list[tuple[Recording, crashsim.Report]] = field(default_factory=list)
+
+    def run(self, runs: int) -> crashsim.Report:
+        """Raises `CrashViolation`, or `CheckError` if there can be no verdict."""
+        __tracebackhide__ = True
+        while (number := len(self._searched)) < runs:
+            recording = record(self.design, self.config, number, self.seed, short=self._short)
+            try:
+                if recording.events:
+                    self._searched.append((recording, self._search(recording, number)))
+            except NeedsTears:
+                self._torn = True
+                continue
+            except NeedsShortLog:
+                self._short = True
+                continue
+            if recording.error:
+                raise self._no_verdict(recording.error, recording) from recording.error
+        return self._report()
+
+    def _search(self, recording: Recording, number: int) -> crashsim.Report:
+        __tracebackhide__ = True
+        recover = getattr(restarted(self.design, self.config, number), "recover", None)
+        replay = Replay(recording, metadata=recover is not None, torn=self._torn)
+        promise = Promise(replay, recover)
+
+        def hold(mem: Region, acked: list[Any]) -> None:
+            promise.hold(Image(replay, mem, short=self._short), len(acked))
+
+        try:
+            return crashsim.check(
+                *(replay.program, hold, replay.size_bytes, "word", replay.setup),
+                max_runs=_MAX_RECOVERIES,
+                max_seconds=None,
+            )
+        except crashsim.CrashViolation as violation:
+            cause, acks = violation.__cause__, len(violation.acked)
+        assert cause
+        if isinstance(cause, _SLIPS):
+            raise self._no_verdict(cause, recording) from cause
+        raise self._violation(replay, cause, acks) from None if isinstance(cause, Broken) else cause
+
+    def _violation(self, replay: Replay, cause: BaseException, acks: int) -> DesignViolation:
+        if isinstance(cause, Broken):
+            problem, advice = str(cause), advise(replay, cause)
+        else:
+            problem = f"recover failed at {self._describe(cause)}"
+            advice = Advice("recovery failed: `recover` must cope with every state a crash leaves.")
+        named = sorted({e.at: e for e in advice.events}.values(), key=lambda event: event.at)
+        clients = replay.recording.clients
+        lines = [
+            f"{self._subject()} is unsafe: {problem}",
+            "",
+            f"in a run with {clients} client{'s' * (clients > 1)}:",
+            *(line for event in named for line in _listed(event)),
+            "",
+            advice.text,
+        ]
+        violation = DesignViolation(_shorten("\n".join(lines)))
+        violation.model, violation.crashes, violation.advice = "word", 1, [_shorten(advice.text)]
+        violation.acked = [ack.own[-1] for ack in replay.acks[:acks]]
+        violation.lost, violation.survived = [], []
+        return violation
+
+    def _no_verdict(self, error: BaseException, recording: Recording) -> crashsim.CheckError:
+        return crashsim.CheckError(
+            f"{self._subject()} is unchecked: a run with clients={recording.clients}, random "
+            f"delays and records of random sizes failed: {self._describe(error)}"
+        )
+
+    def _describe(self, error: BaseException) -> str:
+        code = getattr(getattr(self.design, "recover", self.design.insert), "__code__", None)
+        return _shorten(describe_failure(code.co_filename if code else "the design", error))
+
+    def _subject(self) -> str:
+        return f"{self.design.__name__} on {_KINDS[self.config.device.kind]}"
+
+    def _report(self) -> crashsim.Report:
+        recordings, reports = zip(*self._searched, strict=True)
+        if not hasattr(self.design, "recover") and (store := _metadata_store(recordings)):
+            raise crashsim.CheckError(
+                f"{self._subject()} is unchecked: it stores metadata at {_shorten(store.source)}, "
+                "and has no `recover` to say what that means after a crash. Give the store a "
+                "`value=`, and define `recover(self, image)`"
+            )
+        if not all(report.exhaustive for report in reports):
+            raise crashsim.CheckError(
+                f"{self._subject()} is unchecked: no violation was found, but `recover` tells "
+                f"apart over {_MAX_RECOVERIES:,} states of one run, so they were only sampled"
+            )
+        points = sum(report.crash_points for report in reports)
+        commits = sum(e.kind == "ack" for recording in recordings for e in recording.events)
+        largest = max(each.end - each.start for r in recordings for each in r.records)
+        text = (
+            f"{self._subject()}: no violation in any state at {points:,} crash "
+            f"points of {len(reports)} runs, with {commits:,} commits by up to "
+            f"{max(r.clients for r in recordings)} clients and records of up to {largest:,} "
+            f"bytes. The runs are a sample of the timings. {_ABSTRACT}"
+        )
+        return combined(reports, text)
+
+
+def combined(reports: Sequence[crashsim.Report], text: str) -> crashsim.Report:
+    """The totals. Each run is one schedule, and other timings would give others."""
+    sums = ("runs", "images", "total_images", "crash_points", "schedules", "seconds")
+    totals: dict[str, Any] = {name: sum(getattr(r, name) for r in reports) for name in sums}
+    return replace(
+        reports[0],
+        **totals,
+        exhaustive=False,
+        all_schedules=False,
+        assumptions=[_ABSTRACT],
+        warnings=[],
+        useless=[],
+        _text=text,
+    )
+
+
+def _metadata_store(recordings: tuple[Recording, ...]) -> Event | None:
+    stores = ((r, event) for r in recordings for event in r.events if event.kind in STORES)
+    return next((e for r, e in stores if e.start < e.end <= r.logs[0][0]), None)
+
+
+def _listed(event: Event) -> list[str]:
+    what = {"ack": "commit returns", "synced": "sync completes"}.get(event.kind, event.kind)
+    if event.value is not None:
+        what += f" of the value {event.value}"
+    elif event.start < event.end:
+        what += f" of {event.end - event.start} bytes"
+    file, _, line = event.source.rpartition(":")
+    code = linecache.getline(file, int(line)).strip() if line.isdigit() else ""
+    head = f"  {event.at.time_ns / 1000:9.3f} us  {event.process}: {what}, at {event.source}"
+    return [head, " " * 18 + code] if code else [head]
