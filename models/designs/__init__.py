@@ -9,7 +9,7 @@ from models.designs.flush_per_insert import FlushPerInsert
 from models.designs.mapped_file_switch import MappedFileSwitch
 from models.designs.mapped_files import MappedFiles
 from models.designs.no_wal import NoWal
-from models.designs.setting import setting
+from models.designs.own_settings import setting
 from models.designs.stock import Stock
 from models.designs.streaming import Streaming
 from models.designs.user import describe_failure, run_file

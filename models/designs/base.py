@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from models.designs.setting import Setting
+from models.designs.own_settings import Setting
 from models.machine.context import Context
 from models.machine.engine import Steps
 from models.wal.log import Log

@@ -94,7 +94,7 @@ class Context(Process):
 
     def release_rows(self) -> None:
         """Free the transaction's rows now, and not only when its commit returns."""
-        if not self.commit_position:
+        if self.client >= 0 and not self.commit_position:
             raise DesignError("release_rows() is for `commit`: the commit record must come first")
         depends_on = self.depends_on
         self._inherited = self.commit_position, depends_on

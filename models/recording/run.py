@@ -67,12 +67,8 @@ def record(
         largest = _SMALL_BYTES if short else config.workload.record_size_bytes
         built = _Recorded(Checked(design(log)), recording, largest, seed)
         meter = Meter(machine, log, 1, _TRANSACTIONS - 1, None)
-        clients = Clients(built, Source(config).transactions(seed, checkpoints=True), meter)
-        for client in range(config.clients):
-            ctx = machine.new_process(f"client {client}")
-            ctx.client = client
-            ctx.start(clients.serve(ctx))
-        machine.scheduler.run(lambda: sum(each.end for each in log.logs))
+        Clients(built, Source(config).transactions(seed, checkpoints=True), meter, None).start()
+        machine.scheduler.run(log.progress)
     except Exception as error:
         recording.error = error
     # Beyond this time, some process has yet to say what it did.

@@ -80,12 +80,19 @@ class Log:
 
     def add_log(self) -> "Log":
         """Another log on the same device, with positions and locks of its own."""
-        if self.config.standby.wait != "off":
-            raise DesignError("a standby follows one log, and this design has several")
+        if self.config.standby.wait != "off" or self.config.has_wal_writer:
+            raise DesignError(
+                "this design has several logs, and a standby or the WAL writer of asynchronous "
+                "commits can follow only one"
+            )
         log = Log(self.config, self.machine, replace(self.horizon, start=self.machine.add_log()))
         log.logs = self.logs
         self.logs.append(log)
         return log
+
+    def progress(self) -> int:
+        """A number that grows whenever any log does."""
+        return sum(log.end for log in self.logs)
 
     def log_of(self, position: int) -> "Log":
         """The log that a position lies in."""
