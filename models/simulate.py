@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from models.designs import DESIGNS, Design, describe_failure, load_design
 from models.designs.user import Checked
 from models.devices import PmemProfile
-from models.machine.context import Context, Machine
+from models.machine.context import Machine
 from models.machine.engine import DesignError, Scheduler, SpanHook
 from models.params import ConfigError, key_of
 from models.replay.standby import Replicated
@@ -208,11 +208,10 @@ def _run(
             warmup = round(plan.warmup * config.workload.sync_share)
             built = Replicated(built, seed, source.mean_images, warmup)
         writer = _start_writer(built) if config.has_wal_writer else None
-        clients = Clients(built, source.transactions(seed, checkpoints=checkpoints), meter, writer)
-        for number in range(config.clients):
-            ctx = Context(machine, f"client {number}")
-            ctx.start(clients.serve(ctx))
-        machine.scheduler.run(None if config.design in DESIGNS else lambda: log.end + meter.ended)
+        Clients(built, source.transactions(seed, checkpoints=checkpoints), meter, writer).start()
+        machine.scheduler.run(
+            None if config.design in DESIGNS else lambda: log.progress() + meter.ended
+        )
     except Exception as error:
         if config.design in DESIGNS:
             raise

@@ -10,12 +10,13 @@ from sim.common.errors import InputError
 from sim.common.install import require_models
 
 if TYPE_CHECKING:
-    from models.designs import Design
+    from models.designs import Design, setting
     from models.machine.engine import Lock, Signal
     from models.wal.group_commit import GroupCommit
     from models.wal.segments import Segments
     from sim.config.show import show
     from sim.studies.api import read_results, report, summary
+    from sim.studies.design_check.api import check_design
     from sim.studies.predict.run import predict
     from sim.studies.replay.plots import plot_replay_hits, plot_replay_split, plot_replay_time
     from sim.studies.replay.run import replay
@@ -34,12 +35,13 @@ if TYPE_CHECKING:
 # The public names, by module. No module of `sim` may have one of these names: importing it would
 # replace the function.
 _EXPORTS = {
-    "models.designs": "Design",
+    "models.designs": "Design setting",
     "models.machine.engine": "Lock Signal",
     "models.wal.group_commit": "GroupCommit",
     "models.wal.segments": "Segments",
     "sim.config.show": "show",
     "sim.studies.api": "read_results report summary",
+    "sim.studies.design_check.api": "check_design",
     "sim.studies.predict.run": "predict",
     "sim.studies.replay.plots": "plot_replay_hits plot_replay_split plot_replay_time",
     "sim.studies.replay.run": "replay",
@@ -59,6 +61,7 @@ __all__ = [
     "Lock",
     "Segments",
     "Signal",
+    "check_design",
     "plot_latency",
     "plot_replay_hits",
     "plot_replay_split",
@@ -73,6 +76,7 @@ __all__ = [
     "replay",
     "report",
     "sensitivity",
+    "setting",
     "show",
     "summary",
     "sweep",

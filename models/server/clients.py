@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from models.designs import Design
 from models.machine.accounts import PARTS
 from models.machine.context import Context
-from models.machine.engine import PAUSE, DesignError, Lock, Steps
+from models.machine.engine import PAUSE, DesignError, Steps
+from models.machine.rows import Row
 from models.server.meter import Meter
 from models.server.transactions import ASYNC, READ_ONLY, SYNC, Script, Transaction
 from models.server.wal_writer import WalWriter
@@ -32,12 +33,19 @@ class Clients:
         self._round_trip_ns = round(host.round_trip_ns)
         self._record_ns, self._commit_ns = host.record_ns, round(host.commit_ns)
         self._checksum_byte_ns = 1e9 / host.checksum_bytes_per_s
-        self._rows: dict[int, Lock] = {}
+        self._rows: dict[int, Row] = {}
         self._insert = (writer or design).insert
         #: By the kind of transaction.
         self._commits = {SYNC: design.commit} | ({ASYNC: writer.commit_async} if writer else {})
 
-    def serve(self, ctx: Context) -> Steps[None]:
+    def start(self) -> None:
+        """Give each client a process."""
+        for number in range(self._log.config.clients):
+            ctx = self._log.machine.new_process(f"client {number}")
+            ctx.client = number
+            ctx.start(self._serve(ctx))
+
+    def _serve(self, ctx: Context) -> Steps[None]:
         """One client's transactions, for ever."""
         design, log, scheduler = self._design, self._log, self._scheduler
         for script, cpu_ns, rows, due_ns, checkpoint, kind in self._transactions:
@@ -55,8 +63,8 @@ class Clients:
             if kind == READ_ONLY:
                 yield from self._read(ctx, script, cpu_ns)
             else:
-                held: list[Lock] = []
-                position = yield from self._execute(ctx, script, cpu_ns, rows, held)
+                ctx.rows = []
+                ctx.commit_position = position = yield from self._execute(ctx, script, cpu_ns, rows)
 
                 ctx.phase, since_ns = _FLUSH, ctx.now
                 ctx.now += self._commit_ns
@@ -68,12 +76,14 @@ class Clients:
                     scheduler.span(ctx.name, "commit", since_ns, ctx.now)
                 if ctx.now > scheduler.now + _UNSHARED_NS and ctx.defer():
                     yield PAUSE
-                if kind == SYNC and self._ledger.durable(ctx.now) < position and design.durable:
-                    raise self._not_durable(ctx, position)
+                durable = self._ledger.durable(ctx.now, position) if kind == SYNC else position
+                if durable < position and design.durable:
+                    raise self._not_durable(position - durable)
 
-                # A synchronous commit is durable here. Only now do others see it and get its rows.
+                # A synchronous commit is durable here. Others now get the rows that it still holds.
+                ctx.commit_position = 0
                 log.active -= 1
-                for lock in held:
+                for lock in ctx.rows:
                     ctx.unlock(lock)
             latency_ns = ctx.now - started_ns
             parts[_OTHER] += latency_ns - sum(parts)
@@ -93,9 +103,7 @@ class Clients:
             if span := self._scheduler.span:
                 span(ctx.name, "cpu", ctx.now - work_ns, ctx.now)
 
-    def _execute(
-        self, ctx: Context, script: Script, cpu_ns: float, rows: list[int], held: list[Lock]
-    ) -> Steps[int]:
+    def _execute(self, ctx: Context, script: Script, cpu_ns: float, rows: list[int]) -> Steps[int]:
         """Everything up to and including the insert of the commit record. Returns its end."""
         insert, log, scheduler = self._insert, self._log, self._scheduler
         parts, steps, logs_changes = ctx.parts_ns, script.steps, self._design.logs_changes
@@ -119,7 +127,7 @@ class Clients:
                 log.active += 1
             if row >= 0:
                 lock = self._rows.get(rows[row]) or self._new_row(rows[row])
-                held.append(lock)
+                ctx.rows.append(lock)
                 if not ctx.try_lock(lock):
                     log.active -= 1
                     yield from ctx.lock(lock)
@@ -138,12 +146,11 @@ class Clients:
                 scheduler.span(ctx.name, "log", since_ns, ctx.now)
         return position
 
-    def _new_row(self, row: int) -> Lock:
-        self._rows[row] = lock = Lock("row", "row_lock")
+    def _new_row(self, row: int) -> Row:
+        self._rows[row] = lock = Row()
         return lock
 
-    def _not_durable(self, ctx: Context, position: int) -> DesignError:
-        missing_bytes = position - self._ledger.durable(ctx.now)
+    def _not_durable(self, missing_bytes: int) -> DesignError:
         return DesignError(
             f"a commit returned while {missing_bytes} bytes before its end were not all durable; "
             "is a flush, a fence, a sync or a `yield from` missing? "

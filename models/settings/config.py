@@ -344,6 +344,8 @@ class Config:
     run: Run = field(default_factory=Run)
     standby: Standby = field(default_factory=Standby)
     replay: Replay = field(default_factory=Replay)
+    #: Values of the design's own settings, by their attributes' names. Others keep their defaults.
+    design_settings: tuple[tuple[str, bool | int | float | str], ...] = ()
 
     @property
     def has_wal_writer(self) -> bool:

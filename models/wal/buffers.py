@@ -156,7 +156,9 @@ class NvBuffer:
                     size_bytes = step_bytes = pages * PAGE_BYTES
             size_bytes = min(size_bytes, int(self._freed - self._zeroed))
             since_ns = ctx.now
-            yield from ctx.fill(size_bytes, mapped=True, step_bytes=step_bytes)
+            yield from ctx.fill(
+                size_bytes, mapped=True, step_bytes=step_bytes, start=int(self._zeroed)
+            )
             byte_ns = max(1, ctx.now - since_ns) / size_bytes
             self._zeroed += size_bytes
             _resume(self._more_zeroed, ctx.now)

@@ -108,5 +108,7 @@ class Segments:
         """Create and zero the files that are missing. The caller excludes other creators."""
         while end > self.limit:
             ctx.map(self._creator_map_ns)
-            yield from ctx.fill(self._size_bytes, mapped=self._mapped, new=True)
+            yield from ctx.fill(
+                self._size_bytes, mapped=self._mapped, new=True, start=int(self.limit)
+            )
             self.limit += self._size_bytes
