@@ -36,18 +36,11 @@ def main(
     Each thread writes sequentially and waits for every write, with a fence or a sync. ns_per_op is
     the time of one write as a thread sees it; gib_s is the total over all threads.
     """
-    from sim.common import output
     from sim.common.terminal import note
     from sim.studies import probe
 
     axes = {"device": device, "op": op, "size": size, "threads": threads}
-    plan = options.plan_of(axes, settings, seed)
+    results = probe.run(options.plan_of(axes, settings, seed), out, verbose=True)
     if out is not None:
-        output.check_path(out)
-    rows = probe.run(plan)
-    if out is not None:
-        import pandas as pd
-
-        output.write(pd.DataFrame(rows), out)
         note(f"wrote {out}")
-    print(probe.table(rows))
+    print(probe.table(results))

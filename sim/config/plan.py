@@ -8,9 +8,12 @@ from typing import Literal
 
 from sim.common.errors import InputError
 from sim.common.units import parse_count, split_list
+from sim.config.evidence import Evidence
 from sim.config.settings import without_unit
 
 File = str | os.PathLike[str]
+#: A device or a workload: a built-in name, a file, or a dict of what its table would hold.
+Definition = File | Mapping[str, object]
 
 MAX_POINTS = 10_000
 MAX_REPLICATIONS = 100
@@ -48,6 +51,8 @@ class Choice:
     settings: Mapping[str, Given] = field(default_factory=dict)
     #: The name in results, if it is not `name`.
     label: str = ""
+    #: What Python gave in place of a name: a design's class, or a device or workload as a dict.
+    inline: type | Mapping[str, object] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,10 @@ class Plan:
     seed: int | None = None
     replications: int | None = None
     notes: tuple[str, ...] = ()
+    #: Its observed rate is that of `stock` with the choices in `observed_with`.
+    evidence: Evidence = field(default_factory=Evidence)
+    #: By axis. For an axis that is absent, it is the first choice.
+    observed_with: Mapping[str, Choice] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.seed is not None and not 0 <= self.seed < 2**63:
@@ -88,6 +97,8 @@ class Plan:
             self.seed if other.seed is None else other.seed,
             self.replications if other.replications is None else other.replications,
             tuple(notes),
+            self.evidence if other.evidence == Evidence() else other.evidence,
+            {axis: choices[0] for axis, choices in self.axes.items()},
         )
 
 
@@ -152,8 +163,16 @@ def given(
 
 
 def choices(value: object, what: str, folder: Path = Path()) -> tuple[Choice, ...]:
-    """The distinct names in `value`, in order."""
-    return tuple(Choice(name, folder) for name in dict.fromkeys(map(str, items(value, what))))
+    """The distinct names, classes and dicts in `value`, in order."""
+    found: dict[object, Choice] = {}
+    for item in items(value, what):
+        if isinstance(item, type) and what == "design":
+            found[item] = Choice(item.__name__, inline=item)
+        elif isinstance(item, Mapping) and what in ("device", "workload"):
+            found[repr(item)] = Choice("", folder, inline=item)
+        else:
+            found[str(item)] = Choice(str(item), folder)
+    return tuple(found.values())
 
 
 def items(value: object, what: str) -> list[object]:

@@ -1,9 +1,10 @@
 """The points of a study: each a complete configuration of the models, made from a plan."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from models.designs import DESIGNS
@@ -13,6 +14,7 @@ from sim.common.digest import SOURCE_DIGEST
 from sim.common.errors import InputError
 from sim.common.units import parse_count
 from sim.config.design_files import DesignSource, find_design
+from sim.config.evidence import Observed
 from sim.config.grid import Part, Setup, expand
 from sim.config.plan import Choice, Plan
 from sim.config.settings import Declared, declared
@@ -91,7 +93,8 @@ def make_setups(plan: Plan, points_each: int = 1) -> tuple[list[Setup], list[str
     options |= {section: [Part(default)] for section, default in PLAIN_SECTIONS.items()}
     setups, notes = expand(options, plan.settings, points_each)
     read = [note for parts in options.values() for part in parts for note in part.notes]
-    return setups, [*plan.notes, *read, *notes]
+    doubts = [f"warning: {text}" for text in plan.evidence.warnings]
+    return setups, [*doubts, *plan.notes, *read, *notes]
 
 
 def make_points(plan: Plan) -> tuple[list[Point], list[str]]:
@@ -104,22 +107,29 @@ def make_points(plan: Plan) -> tuple[list[Point], list[str]]:
             labels[index] += ".py"
     setups, notes = make_setups(plan, len(designs) * len(clients))
 
+    seen = _observations(plan, setups)
+    notes += _not_compared(plan, seen, labels)
+
     points = []
     skipped: dict[str, dict[str, None]] = {}
     for setup in setups:
-        sections, common = setup.sections(), provenance(setup)
+        sections, common = setup.sections(), provenance(setup, plan)
         for design, label in zip(designs, labels, strict=True):
             if design.needs_pmem and sections["device"].kind != "pmem":
                 skipped.setdefault(sections["device"].name, {})[label] = None
                 continue
             source = {"source": design.name, "digest": design.digest, "durable": design.durable}
+            about = {"design": source, **common}
+            observed = seen.get((sections["device"].name, sections["workload"].name))
+            if observed and label == "stock":
+                about["observed"] = observed._asdict()
             for count in clients:
                 config = Config(design=design.name, clients=count, **sections)
                 config.check()
                 names = (label, config.device.name, config.workload.name, count)
                 columns = {**dict(zip(AXES, names, strict=True)), **setup.columns}
                 job = Job(config, design)
-                points.append(Point(job, setup, columns, {"design": source, **common}))
+                points.append(Point(job, setup, columns, about))
     skips = [
         f"skipped {', '.join(names)} on {device}: a block device cannot be mapped, and "
         f"{'they need' if len(names) > 1 else 'it needs'} PMEM"
@@ -130,7 +140,7 @@ def make_points(plan: Plan) -> tuple[list[Point], list[str]]:
     return points, [*notes, *skips]
 
 
-def provenance(setup: Setup) -> dict[str, Any]:
+def provenance(setup: Setup, plan: Plan) -> dict[str, Any]:
     """Where a setup's device and workload came from, and which of its values are assumed."""
     device, workload = setup.parts["device"], setup.parts["workload"]
     trace = workload.value.trace
@@ -140,7 +150,44 @@ def provenance(setup: Setup) -> dict[str, Any]:
         "code": SOURCE_DIGEST,
         "assumed": setup.assumed(),
         "notes": [*device.notes, *workload.notes],
+        "warnings": plan.evidence.warnings,
     }
+
+
+def _observations(plan: Plan, setups: Sequence[Setup]) -> dict[tuple[str, str], Observed]:
+    """The rates of real servers, by the names of the device and the workload that stand for them."""
+    devices = list(dict.fromkeys(setup.parts["device"].label for setup in setups))
+    traces = {s.parts["workload"].label: s.parts["workload"].value.trace for s in setups}
+    seen = {
+        (devices[0], name): Observed(trace.totals.commits_per_s, 0, "the listing's timestamps")
+        for name, trace in traces.items()
+        if trace and trace.totals.commits_per_s
+    }
+    if plan.evidence.observed:
+        device, workload = (_observed_place(plan, axis) for axis in ("device", "workload"))
+        if device is not None and workload is not None:
+            seen = {pair: each for pair, each in seen.items() if pair[1] != list(traces)[workload]}
+            seen[devices[device], list(traces)[workload]] = plan.evidence.observed
+    return seen
+
+
+def _observed_place(plan: Plan, axis: str) -> int | None:
+    """Where the config's first choice is among the sweep's; `None` if the flags dropped it."""
+    names = [choice.label or Path(choice.name).name for choice in _chosen(plan, axis)]
+    choice = plan.observed_with.get(axis)
+    name = choice.label or Path(choice.name).name if choice else names[0]
+    return names.index(name) if name in names else None
+
+
+def _not_compared(
+    plan: Plan, seen: Mapping[tuple[str, str], Observed], designs: Sequence[str]
+) -> Iterator[str]:
+    observed = plan.evidence.observed
+    if observed and (observed not in seen.values() or "stock" not in designs):
+        yield (
+            "warning: nothing is held against the observed rate, since the sweep lacks stock, or "
+            "the config's first device or workload"
+        )
 
 
 def _chosen(plan: Plan, axis: str) -> tuple[Choice, ...]:

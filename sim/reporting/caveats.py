@@ -1,9 +1,15 @@
-"""The model's known misses, said beside the results to which they apply."""
+"""The model's known misses and a config's warnings, said beside the results that they bear on."""
 
 from collections.abc import Iterable
 
 from models.accuracy import known_misses
 from sim.running.rebuild import Row, stored
+
+
+def config_warnings(rows: Iterable[Row]) -> list[str]:
+    """What the configs behind these rows warn of, such as a poor fit; each once."""
+    texts = (text for row in rows for text in stored(row, "provenance").get("warnings", ()))
+    return [f"Warning: {text}" for text in dict.fromkeys(texts)]
 
 
 def misses(rows: Iterable[Row]) -> list[str]:

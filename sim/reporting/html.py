@@ -17,6 +17,7 @@ from sim.common.errors import InputError
 from sim.config.plan import File
 from sim.config.points import SETTINGS
 from sim.reporting import phrases
+from sim.reporting.caveats import config_warnings
 from sim.reporting.results import finished, swept_keys, value_text
 from sim.running.rebuild import Row, stored
 from sim.running.study import Study
@@ -48,6 +49,7 @@ def write_page(study: Study, results: pd.DataFrame, out: File, **values: object)
         keys=keys,
         failed=failed[columns],
         notes=dict.fromkeys(map(str, notes)),
+        warnings=config_warnings(setups),
         settings=_settings(setups),
         **values,
     )

@@ -1,17 +1,20 @@
 """Runs the grid of `sim probe`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from itertools import product
 from typing import Any
+
+import pandas as pd
 
 from models.devices import PmemProfile, Profile
 from models.devices.probe import FILE_OPS, PMEM_OPS, ops_of, probe_ns_per_op
 from models.devices.profile import GIB
+from sim.common import output
 from sim.common.errors import InputError, unknown
 from sim.common.terminal import aligned, note, progress
 from sim.common.units import parse_count, parse_size_bytes
 from sim.config.grid import Setup, expand
-from sim.config.plan import Choice, Plan, check_size
+from sim.config.plan import Choice, Definition, File, Plan, check_size, from_arguments
 from sim.config.sources import load_parts
 
 MAX_THREADS = 1024
@@ -21,7 +24,35 @@ _DEFAULT_THREADS = (1, 4, 16)
 _Row = dict[str, Any]
 
 
-def run(plan: Plan) -> list[_Row]:
+def probe(
+    *,
+    device: Definition | Iterable[Definition] | None = None,
+    op: str | Iterable[str] | None = None,
+    size: int | str | Iterable[int | str] | None = None,
+    threads: int | str | Iterable[int] | None = None,
+    settings: Mapping[str, object] | None = None,
+    seed: int | None = None,
+    out: File | None = None,
+) -> pd.DataFrame:
+    """Simulate a microbenchmark of each device, and return a row for each combination.
+
+    The arguments are the flags of `python -m sim probe`, and work as those of `sweep` do. See
+    docs/devices.md.
+    """
+    axes = {"device": device, "op": op, "size": size, "threads": threads}
+    return run(from_arguments(axes, settings, seed), out, verbose=False)
+
+
+def run(plan: Plan, out: File | None, *, verbose: bool) -> pd.DataFrame:
+    if out is not None:
+        output.check_path(out)
+    results = pd.DataFrame(_rows(plan, verbose=verbose))
+    if out is not None:
+        output.write(results, out)
+    return results
+
+
+def _rows(plan: Plan, *, verbose: bool) -> list[_Row]:
     """One row for each device, setting, operation, size and thread count."""
     ops = [choice.name for choice in plan.axes.get("op", ())]
     for op in ops:
@@ -49,15 +80,16 @@ def run(plan: Plan) -> list[_Row]:
     ):
         note(text)
     rows = []
-    with progress("probing", len(points), lines=True) as advance:
+    with progress("probing", len(points), lines=verbose) as advance:
         for point in points:
             rows.append(_row(*point, seed=plan.seed or 0))
             advance()
     return rows
 
 
-def table(rows: Sequence[_Row]) -> str:
-    columns = [column for column in rows[0] if column != "source"]
+def table(results: pd.DataFrame) -> str:
+    rows = results.to_dict("records")
+    columns = [column for column in results.columns if column != "source"]
     formats = {"gib_s": "{:.3g}", "ns_per_op": "{:.0f}"}
     cells = [[formats.get(c, "{}").format(row[c]) for c in columns] for row in rows]
     numeric = [i for i, column in enumerate(columns) if column not in ("device", "op")]

@@ -20,13 +20,14 @@ from sim.common.terminal import aligned, note, progress
 from sim.common.text import line_error
 from sim.common.units import format_time
 from sim.common.workers import open_workers
+from sim.config.evidence import Evidence
 from sim.config.grid import Part, expand
 from sim.config.plan import Choice
 from sim.config.settings import declared
 from sim.config.sources import load_parts
 from sim.config.write_toml import document
 from sim.studies.predict import fit as fitting
-from sim.studies.predict.runs_file import Run, RunsFile, read_runs
+from sim.studies.predict.runs_file import COLUMNS, Run, RunsFile, read_runs
 
 MAX_PREDICTIONS = 2000
 MAX_WORKLOADS = 20
@@ -38,19 +39,25 @@ _SHOWN = ("workload", "scale", "cores", "sync_us", "commit_delay_us", "clients")
 
 
 def predict(
-    runs: str | os.PathLike[str],
+    runs: str | os.PathLike[str] | pd.DataFrame,
     *,
     save: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
 ) -> pd.DataFrame:
-    """The pgbench runs in a CSV file, with their empty `tps` and `commits_per_sync` predicted.
+    """The pgbench runs in a CSV file or a DataFrame, with the empty results predicted.
 
     `save` names a TOML file for the fit, as a config for `sweep`. What the fit found, and any
     warning, is in the frame's `attrs["notes"]`.
     """
     notes: list[str] = []
-    table, rows = _predict(Path(runs), None, Path(save) if save else None, jobs, notes.append)
+    given = runs if isinstance(runs, pd.DataFrame) else Path(runs)
+    table, rows = _predict(given, None, Path(save) if save else None, jobs, notes.append)
     frame = pd.read_csv(io.StringIO(pd.DataFrame(rows, columns=table.header).to_csv(index=False)))
+    if isinstance(runs, pd.DataFrame) and len(frame) == len(runs):
+        # Text has lost the index, and the types of the user's own columns.
+        own = [name for name in runs if name in frame and name not in COLUMNS]
+        frame = frame.set_axis(runs.index)
+        frame[own] = runs[own]
     frame.attrs["notes"] = notes
     return frame
 
@@ -68,14 +75,19 @@ def predict_command(path: Path, out: Path | None, save: Path | None, jobs: int |
 
 
 def _predict(
-    path: Path, out: Path | None, save: Path | None, jobs: int | None, tell: Callable[[str], None]
+    runs: Path | pd.DataFrame,
+    out: Path | None,
+    save: Path | None,
+    jobs: int | None,
+    tell: Callable[[str], None],
 ) -> tuple[RunsFile, list[list[str]]]:
+    path = runs if isinstance(runs, Path) else Path("DataFrame")
     if out is not None:
         output.check_path(out, (".csv",))
     if save is not None:
         output.check_path(save, (".toml",))
     output.check_distinct([out, save], [path])
-    table, notes = read_runs(path)
+    table, notes = read_runs(path, None if isinstance(runs, Path) else runs.to_csv(index=False))
     parts = _workloads(path, table.runs)
     wanted = [run for run in table.runs if run.tps is None or run.commits_per_sync is None]
     distinct = len(set(map(fitting.conditions, wanted)))
@@ -86,7 +98,7 @@ def _predict(
     with open_workers(jobs) as workers:
         tell(f"fitting the host to {sum(bool(run.tps) for run in table.runs):,} runs")
         fit = fitting.fit(table.runs, {n: part.value for n, part in parts.items()}, workers)
-        for text in _findings(fit):
+        for text in [*_findings(fit), *(f"warning: {text}" for text in _warnings(fit))]:
             tell(text)
         with progress("predict", distinct, lines=tell is note) as advance:
             results = fitting.predict(wanted, fit, workers, advance)
@@ -156,26 +168,33 @@ def _findings(fit: fitting.Fit) -> list[str]:
         line(f"host.{key_of(name)}", getattr(fit.host, name), fit.spreads[name])
         for name in fitting.HOST_PRIORS
     ]
-    warnings = []
     for name, workload in fit.workloads.items():
         if name in fit.spreads:
             lines.append(line(f"{name}: cpu_per_txn", workload.cpu_per_txn_ns, fit.spreads[name]))
-        if fit.spreads.get(name, math.inf) > _OPEN_SPREAD:
-            warnings.append(
-                f"warning: the CPU time of {name} is a guess, and so is any run of it that the "
-                "cores limit. Add a measured run with a fast sync or many clients."
-            )
     errors = [abs(error) for error in fit.errors]
     lines.append(
         f"the fit misses the {len(errors)} runs that it used by {mean(errors):.1%} on average, "
         f"and {max(errors):.1%} at most"
     )
+    return lines
+
+
+def _warnings(fit: fitting.Fit) -> list[str]:
+    """They are saved with the fit, so each stands on its own."""
+    warnings = [
+        f"the CPU time of {name} is a guess, and so is any run of it that the cores limit. Add a "
+        "measured run with a fast sync or many clients."
+        for name in fit.workloads
+        if fit.spreads.get(name, math.inf) > _OPEN_SPREAD
+    ]
+    errors = [abs(error) for error in fit.errors]
     if mean(errors) > _POOR_FIT / 2 or max(errors) > 2 * _POOR_FIT:
         warnings.append(
-            "warning: that is a poor fit, so doubt the predictions. Check the units (sync_us is in "
+            f"the host is a poor fit to its runs, off by {mean(errors):.0%} on average and "
+            f"{max(errors):.0%} at most, so doubt the predictions. Check the units (sync_us is in "
             "microseconds), and whether something else limited the runs, such as data-file I/O."
         )
-    return lines + warnings
+    return warnings
 
 
 def _config_text(path: Path, runs: list[Run], parts: dict[str, Part], fit: fitting.Fit) -> str:
@@ -183,9 +202,11 @@ def _config_text(path: Path, runs: list[Run], parts: dict[str, Part], fit: fitti
 
     def origin(name: str, value_ns: float) -> Origin:
         spread = fit.spreads.get(name, 1.0)
+        # Two standard errors of an open value would reach absurd ends.
+        width = 2 * spread if spread <= _OPEN_SPREAD else spread
+        low, high = (float(f"{value_ns * math.exp(z * width):.2g}") for z in (-1, 1))
         if spread <= _OPEN_SPREAD:
-            return Origin("fitted", path.name)
-        low, high = (float(f"{value_ns * math.exp(z * spread):.2g}") for z in (-1, 1))
+            return Origin("fitted", path.name, (low, high))
         return Origin("assumed", f"left open by {path.name}", (low, high))
 
     def commonest(values: list[int | None], default: int) -> int:
@@ -213,4 +234,5 @@ def _config_text(path: Path, runs: list[Run], parts: dict[str, Part], fit: fitti
             "host": Part(host, {key_of(name): origin(name, cost) for name, cost in costs.items()}),
         },
         heading=heading,
+        evidence=Evidence(warnings=tuple(_warnings(fit))),
     )

@@ -10,7 +10,7 @@ from models.replay.recovery import PARTS, recover
 from models.settings.config import Config
 from sim.common.errors import InputError
 from sim.config.grid import Setup
-from sim.config.plan import Choice, File, Given, Plan, from_arguments
+from sim.config.plan import Choice, Definition, File, Given, Plan, from_arguments
 from sim.config.points import SECTIONS, Job, Point, make_setups, provenance
 from sim.config.read_toml import read_plan
 from sim.running.pipeline import run_study
@@ -50,8 +50,8 @@ def replay(
     config: File | None = None,
     *,
     prefetch: str | Iterable[str] | None = None,
-    device: File | Iterable[File] | None = None,
-    workload: File | Iterable[File] | None = None,
+    device: Definition | Iterable[Definition] | None = None,
+    workload: Definition | Iterable[Definition] | None = None,
     settings: Mapping[str, object] | None = None,
     seed: int | None = None,
     replications: int | None = None,
@@ -105,7 +105,7 @@ def _make_points(plan: Plan) -> tuple[list[Point], list[str]]:
         config.check()
         names = (config.replay.prefetch, config.device.name, config.workload.name)
         labels = {**dict(zip(AXES, names, strict=True)), **setup.columns}
-        origin = provenance(setup)
+        origin = provenance(setup, plan)
         origin["assumed"] = {k: v for k, v in origin["assumed"].items() if k.startswith(_EFFECTIVE)}
         origin["notes"] += _cautions(setup)
         notes += [text for text in origin["notes"] if text not in notes]

@@ -108,6 +108,11 @@ class Entry:
         durable = stored(self.row, "provenance").get("design", {}).get("durable", True)
         return not durable or self.row["design"] == "no-wal"
 
+    @property
+    def needs_patch(self) -> bool:
+        """Whether PostgreSQL would have to be changed. Only `stock` is what it ships."""
+        return bool(self.row["design"] != "stock")
+
     @cached_property
     def on_cxl(self) -> bool:
         base = stored(self.row, "provenance").get("device", {}).get("base")

@@ -9,6 +9,7 @@ from sim.reporting.html import MAX_DETAILED, write_page
 from sim.reporting.results import finished, scenarios
 from sim.studies.sweep import plots, sensitivity_text, table, verdict
 from sim.studies.sweep.crossovers import crossovers
+from sim.studies.sweep.observed import anchors
 from sim.studies.sweep.ranking import Ranking, headline, rankings
 from sim.studies.sweep.run import SWEEP
 from sim.studies.sweep.screening import Assumption
@@ -31,6 +32,7 @@ def write_report(
     details = zip(groups, chosen, found, strict=False)
     modules = {"plots": plots, "sensitivity": sensitivity_text, "tables": table, "verdict": verdict}
     values = {"chosen": chosen, "details": details, "crossovers": crossovers(frame)}
+    values["anchors"] = anchors([each for _, each in groups], chosen)
     write_page(SWEEP, results, out, **values, **modules)
     return [
         " ".join([f"{verdict.heading(one)}.", *sensitivity_text.confidence(each, one)])

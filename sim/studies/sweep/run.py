@@ -13,7 +13,7 @@ from models.settings.config import Config, Workload
 from models.settings.workloads import WORKLOADS
 from models.simulate import settings_used, simulate
 from sim.config.grid import Part
-from sim.config.plan import File, Plan, from_arguments
+from sim.config.plan import Definition, File, Plan, from_arguments
 from sim.config.points import AXES, SECTIONS, Point, make_points
 from sim.config.read_toml import read_plan
 from sim.config.settings import declared
@@ -35,8 +35,8 @@ def sweep(
     config: File | None = None,
     *,
     design: File | Iterable[File] | None = None,
-    device: File | Iterable[File] | None = None,
-    workload: File | Iterable[File] | None = None,
+    device: Definition | Iterable[Definition] | None = None,
+    workload: Definition | Iterable[Definition] | None = None,
     clients: int | str | Iterable[int] | None = None,
     settings: Mapping[str, object] | None = None,
     seed: int | None = None,

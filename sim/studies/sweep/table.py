@@ -10,13 +10,14 @@ from sim.reporting.results import finished, scenarios, swept_keys, value_text
 from sim.studies.sweep.crossovers import crossovers
 from sim.studies.sweep.ranking import Entry, Ranking, headline, rankings
 from sim.studies.sweep.run import SWEEP
-from sim.studies.sweep.verdict import caveats, heading, premises, verdict
+from sim.studies.sweep.verdict import caveats, heading, preface, premises, verdict
 
 HEADER = ("rank", "design", "device", "tps", "speedup", "mean us", "p99 us", "bottleneck")
 NUMERIC_COLUMNS = range(3, 7)
 LEGEND = (
     "\N{PLUS-MINUS SIGN} is a 95% interval. Pairs of one rank (=) tie, within their intervals or "
-    "the model's known error. A ceiling is not durable."
+    "the model's known error. A ceiling is not durable. Every design but stock needs a patched "
+    "PostgreSQL."
 )
 GRID_LEGEND = "A * marks the first of its column, and all that tie with it."
 #: More scenarios than this, at a single client count, are printed side by side.
@@ -82,7 +83,8 @@ def ranking_table(results: pd.DataFrame) -> str:
         blocks += [_bullets(title, sentences)] if sentences else []
     given = {premises(each[0]) for each in groups}
     start = given.pop() if len(given) == 1 else "Simulated."
-    return "\n\n".join([*blocks, wrapped(f"{start} {legend}")])
+    first = map(wrapped, preface(groups, None))
+    return "\n\n".join([*first, *blocks, wrapped(f"{start} {legend}")])
 
 
 def _scenario(each: Sequence[Ranking]) -> Iterator[str]:

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
-from sim.reporting.caveats import misses
+from sim.reporting.caveats import config_warnings, misses
 from sim.reporting.phrases import failures, listed, number, rounded, times
 from sim.reporting.results import finished, scenarios
 from sim.running.rebuild import stored
 from sim.studies.sweep.crossovers import crossovers
+from sim.studies.sweep.observed import anchors
 from sim.studies.sweep.ranking import LOGGING_PARTS, Entry, Ranking, headline, known_error, rankings
 from sim.studies.sweep.run import SWEEP
 
@@ -21,15 +22,24 @@ _CXL_CAVEAT = (
 
 def summary(results: pd.DataFrame, clients: int | None) -> str:
     frame = finished(SWEEP, results)
-    paragraphs = [failures(len(results) - len(frame))] if len(frame) < len(results) else []
-    for title, rows in scenarios(frame):
-        each = rankings(title, rows)
+    groups = [rankings(title, rows) for title, rows in scenarios(frame)]
+    paragraphs = preface(groups, clients)
+    paragraphs += [failures(len(results) - len(frame))] if len(frame) < len(results) else []
+    for each in groups:
         ranking = headline(each, clients)
         sentences = [*verdict(ranking, each), *caveats([ranking])]
         paragraphs.append("\n".join([f"{heading(ranking)} (simulated).", *sentences]))
     if found := crossovers(frame):
         paragraphs.append("\n".join(["Crossovers.", *found]))
     return "\n\n".join(paragraphs)
+
+
+def preface(groups: Sequence[list[Ranking]], clients: int | None) -> list[str]:
+    """What to know before any verdict: how the baseline meets the real server, and any warning."""
+    found = anchors(groups, [headline(each, clients) for each in groups])
+    found.sort(key=lambda anchor: anchor.agrees)
+    doubts = config_warnings(each[0].baseline.row for each in groups)
+    return [*doubts, *(anchor.text for anchor in found)]
 
 
 def heading(ranking: Ranking) -> str:
@@ -43,6 +53,8 @@ def premises(ranking: Ranking) -> str:
     listing = stored(ranking.baseline.row, "provenance").get("workload", {}).get("digest")
     if listing:
         keys += ["workload.statements", "workload.hot_rows"]
+    elif settings.get("wal.full_page_writes"):
+        keys += ["wal.checkpoint_size"]
     values = ", ".join(f"{key}={settings[key]}" for key in keys if key in settings)
     text = f"Simulated with {values}; --set changes them." if values else "Simulated."
     if listing and settings.get("workload.hot_rows") == 0:
@@ -51,7 +63,7 @@ def premises(ranking: Ranking) -> str:
 
 
 def verdict(ranking: Ranking, each: Sequence[Ranking]) -> list[str]:
-    """A few sentences. The first names the winner, or else the group that ties.
+    """A few sentences: what another device alone buys, and the winner or the group that ties.
 
     `each` is the scenario's ranking at every client count.
     """
@@ -67,13 +79,21 @@ def verdict(ranking: Ranking, each: Sequence[Ranking]) -> list[str]:
         ratio = times(ranking.speedup(best))
         gain = f"is {ratio} as quick as" if best.open_loop else f"has {ratio} the throughput of"
         second = f"{who} {gain} the baseline, {baseline.name}. Its bottleneck: {limit}."
-    return [_winner(ranking), second, *_overload(ranking), *_by_clients(ranking, each), *_lag(best)]
+    return [
+        *_device_alone(ranking),
+        _winner(ranking) + _patches(ranking),
+        second,
+        *_overload(ranking),
+        *_by_clients(ranking, each),
+        *_lag(best),
+    ]
 
 
 def caveats(shown: Sequence[Ranking]) -> list[str]:
     """What the model assumes, or is known to get wrong, in the rankings that are shown."""
     entries = [entry for ranking in shown for entry in ranking.contenders]
     assumed = [_CXL_CAVEAT] if any(entry.on_cxl for entry in entries) else []
+    assumed += dict.fromkeys(text for entry in entries for text in _distant_checkpoints(entry))
     return [*assumed, *misses(entry.row for entry in entries)]
 
 
@@ -103,6 +123,38 @@ def group(entries: Iterable[Entry]) -> str:
     for entry in entries:
         designs.setdefault(entry.row["device"], []).append(str(entry.row["design"]))
     return "; ".join(f"{listed(each, len(each))} on {device}" for device, each in designs.items())
+
+
+def device_gains(ranking: Ranking) -> str:
+    """The baseline's design on each other device, as in `2.10x on cxl`; "" if there is none."""
+    baseline = ranking.baseline
+    moved = [e for e in ranking.contenders if e.row["design"] == baseline.row["design"]]
+    gains = [
+        f"{times(ranking.speedup(e))} on {e.row['device']}{_tie(e, baseline)}"
+        for e in moved
+        if e is not baseline and ranking.speedup(e) > 0
+    ]
+    return listed(gains, len(gains)) if gains else ""
+
+
+def _tie(entry: Entry, other: Entry) -> str:
+    return "" if entry.beats(other) or other.beats(entry) else " (too close to call)"
+
+
+def _device_alone(ranking: Ranking) -> Iterator[str]:
+    if gains := device_gains(ranking):
+        measure = "speed" if ranking.baseline.open_loop else "throughput"
+        yield f"A change of device alone, against the {measure} of {ranking.baseline.name}: {gains}."
+
+
+def _patches(ranking: Ranking) -> str:
+    designs = {entry.row["design"]: entry.needs_patch for entry in ranking.leaders}
+    patched = [design for design, needs in designs.items() if needs]
+    if not patched:
+        return ""
+    if len(patched) < len(designs):
+        return " All but stock need a patched PostgreSQL."
+    return f" {'It needs' if len(ranking.leaders) == 1 else 'All need'} a patched PostgreSQL."
 
 
 def _winner(ranking: Ranking) -> str:
@@ -145,7 +197,7 @@ def _overload(ranking: Ranking) -> Iterator[str]:
 
 
 def _by_device(ranking: Ranking) -> Iterator[str]:
-    """What a change of design buys on each device, and what a change of device alone does."""
+    """What a change of design buys on each device."""
     baseline = ranking.baseline
     others = [e for e in ranking.contenders if e is not baseline and ranking.speedup(e) > 0]
     bests: dict[str, Entry] = {}
@@ -153,18 +205,8 @@ def _by_device(ranking: Ranking) -> Iterator[str]:
         bests.setdefault(entry.row["device"], entry)
     if len({*bests, baseline.row["device"]}) < 2:
         return
-
-    def gains(entries: Iterable[Entry]) -> str:
-        return "; ".join(
-            f"{e.name}, {times(ranking.speedup(e))}"
-            + " (too close to call)" * (not e.beats(baseline) and not baseline.beats(e))
-            for e in entries
-        )
-
-    yield f"The best alternative to the baseline on each device: {gains(bests.values())}."
-    moved = [entry for entry in others if entry.row["design"] == baseline.row["design"]]
-    if any(entry not in bests.values() for entry in moved):
-        yield f"A change of device alone: {gains(moved)}."
+    gains = (f"{e.name}, {times(ranking.speedup(e))}{_tie(e, baseline)}" for e in bests.values())
+    yield f"The best alternative to the baseline on each device: {'; '.join(gains)}."
 
 
 def _by_clients(ranking: Ranking, each: Sequence[Ranking]) -> Iterator[str]:
@@ -210,6 +252,19 @@ def _standby(entry: Entry) -> Iterator[str]:
         )
         if stored(row, "provenance").get("workload", {}).get("digest"):
             yield "The standby repeats the listing, so a short one flatters its caches."
+
+
+def _distant_checkpoints(entry: Entry) -> Iterator[str]:
+    """Said where the distance is an assumption, and page images depend on it."""
+    settings, origin = stored(entry.row, "settings"), stored(entry.row, "provenance")
+    images = settings.get("wal.full_page_writes") and not origin.get("workload", {}).get("digest")
+    images = images and (settings["workload.script"] == "tpcb" or settings["workload.table_size"] != "0")
+    if images and "wal.checkpoint_size" in origin.get("assumed", ()):
+        yield (
+            f"Checkpoints are taken to be {settings['wal.checkpoint_size']} of WAL apart. "
+            "PostgreSQL's defaults give about 540MiB, and many more page images: "
+            "--set wal.checkpoint_size=540MiB."
+        )
 
 
 def _lag(entry: Entry) -> Iterator[str]:
