@@ -155,7 +155,7 @@ def provenance(setup: Setup, plan: Plan) -> dict[str, Any]:
 
 
 def _observations(plan: Plan, setups: Sequence[Setup]) -> dict[tuple[str, str], Observed]:
-    """The rates of real servers, by the names of the device and the workload that stand for them."""
+    """The rates of real servers, by the device and the workload that stand for each."""
     devices = list(dict.fromkeys(setup.parts["device"].label for setup in setups))
     traces = {s.parts["workload"].label: s.parts["workload"].value.trace for s in setups}
     seen = {

@@ -85,13 +85,16 @@ def fit(runs: Sequence[Measured], workloads: Mapping[str, Workload], workers: Wo
     # A workload without runs is taken to be slower or faster on this host as the others are.
     speed = geometric_mean(fitted[n].cpu_per_txn_ns / _cpu_ns(workloads[n]) for n in fitted)
     scaled = {n: replace(w, cpu_per_txn_ns=_cpu_ns(w) * speed) for n, w in workloads.items()}
-    slopes = np.asarray(solution.jac)
+    slopes = np.array(solution.jac)
+    # Runs that the fit misses by more than their noise say that much less of its values.
+    misses = solution.fun[: len(problem.runs)]
+    slopes[: len(misses)] /= max(1, np.sqrt(np.mean(misses**2)))
     spreads = np.sqrt(np.diag(np.linalg.pinv(slopes.T @ slopes)))
     return Fit(
         host,
         scaled | fitted,
         dict(zip([*HOST_PRIORS, *fitted], spreads.tolist(), strict=True)),
-        np.expm1(solution.fun[: len(problem.runs)] * _RUN_NOISE).tolist(),
+        np.expm1(misses * _RUN_NOISE).tolist(),
     )
 
 

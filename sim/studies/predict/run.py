@@ -55,7 +55,7 @@ def predict(
     frame = pd.read_csv(io.StringIO(pd.DataFrame(rows, columns=table.header).to_csv(index=False)))
     if isinstance(runs, pd.DataFrame) and len(frame) == len(runs):
         # Text has lost the index, and the types of the user's own columns.
-        own = [name for name in runs if name in frame and name not in COLUMNS]
+        own = [name for name in runs.columns if name in frame and name not in COLUMNS]
         frame = frame.set_axis(runs.index)
         frame[own] = runs[own]
     frame.attrs["notes"] = notes

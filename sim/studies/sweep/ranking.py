@@ -10,6 +10,7 @@ import pandas as pd
 from models.accuracy import lead_error
 from models.machine.accounts import PARTS
 from sim.common.errors import InputError
+from sim.common.units import parse_size_bytes
 from sim.reporting.results import finished, scenarios, swept_keys
 from sim.running.rebuild import Row, stored
 from sim.studies.sweep.run import SWEEP
@@ -112,6 +113,16 @@ class Entry:
     def needs_patch(self) -> bool:
         """Whether PostgreSQL would have to be changed. Only `stock` is what it ships."""
         return bool(self.row["design"] != "stock")
+
+    @cached_property
+    def logs_page_images(self) -> bool:
+        """Whether its workload makes page images, whose number depends on the checkpoints."""
+        settings = stored(self.row, "settings")
+        if stored(self.row, "provenance").get("workload", {}).get("digest"):
+            return False
+        has_table = parse_size_bytes(settings.get("workload.table_size", 0), "table_size") > 0
+        changes_pages = has_table or settings.get("workload.script") == "tpcb"
+        return changes_pages and bool(settings.get("wal.full_page_writes"))
 
     @cached_property
     def on_cxl(self) -> bool:

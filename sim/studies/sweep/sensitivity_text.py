@@ -1,6 +1,6 @@
 """What the assumptions could change: in sentences, and as a table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +13,7 @@ from sim.studies.sweep.ranking import Ranking, headline, rankings
 from sim.studies.sweep.run import SWEEP
 from sim.studies.sweep.screening import Assumption, Flip
 from sim.studies.sweep.sensitivity import vary
+from sim.studies.sweep.verdict import CHECKPOINT_KEY
 
 _COLUMNS = (
     *("scenario", "clients", "setting", "device", "value", "low", "high"),
@@ -79,6 +80,19 @@ def _flip(assumption: Assumption, flip: Flip) -> str:
     return f"{where}, {flip.riser.name} {verb} {flip.faller.name}."
 
 
+def _checkpoints(assumptions: Sequence[Assumption], ranking: Ranking) -> Iterator[str]:
+    """Always said, since the default distance is far from that of an untuned server."""
+    best = ranking.contenders[0]
+    for each in assumptions:
+        effect = each.effect(each.low, best)
+        if each.key == CHECKPOINT_KEY and best.logs_page_images and each.ends and effect > 0:
+            near, usual = (value_text(each.key, value, 3) for value in (each.low, each.value))
+            yield (
+                f"With checkpoints {near} of WAL apart in place of {usual}, {best.name} is "
+                f"{times(effect)} as fast, and its speedup is {times(each.speedups(ranking)[0])}."
+            )
+
+
 def confidence(assumptions: Sequence[Assumption], ranking: Ranking) -> list[str]:
     """How far the verdict can be trusted."""
     if not assumptions:
@@ -105,6 +119,7 @@ def confidence(assumptions: Sequence[Assumption], ranking: Ranking) -> list[str]
                 f"The speedup of {ranking.contenders[0].name} runs from about {ends[0][1]} to "
                 f"about {ends[-1][1]}."
             )
+    sentences += _checkpoints(assumptions, ranking)
     if untested := [name(each) for each in assumptions if each.error]:
         sentences.append(
             f"Not fully tested, since runs failed or were overloaded: {listed(untested)}."

@@ -14,6 +14,7 @@ from sim.studies.sweep.observed import anchors
 from sim.studies.sweep.ranking import LOGGING_PARTS, Entry, Ranking, headline, known_error, rankings
 from sim.studies.sweep.run import SWEEP
 
+CHECKPOINT_KEY = "wal.checkpoint_size"
 _CXL_CAVEAT = (
     "On cxl, durability is assumed: the device is modelled as if a flushed line survived a power "
     "failure, which depends on the product and the platform."
@@ -53,8 +54,8 @@ def premises(ranking: Ranking) -> str:
     listing = stored(ranking.baseline.row, "provenance").get("workload", {}).get("digest")
     if listing:
         keys += ["workload.statements", "workload.hot_rows"]
-    elif settings.get("wal.full_page_writes"):
-        keys += ["wal.checkpoint_size"]
+    elif ranking.baseline.logs_page_images:
+        keys += [CHECKPOINT_KEY]
     values = ", ".join(f"{key}={settings[key]}" for key in keys if key in settings)
     text = f"Simulated with {values}; --set changes them." if values else "Simulated."
     if listing and settings.get("workload.hot_rows") == 0:
@@ -86,6 +87,7 @@ def verdict(ranking: Ranking, each: Sequence[Ranking]) -> list[str]:
         *_overload(ranking),
         *_by_clients(ranking, each),
         *_lag(best),
+        *_at_risk(best),
     ]
 
 
@@ -143,8 +145,7 @@ def _tie(entry: Entry, other: Entry) -> str:
 
 def _device_alone(ranking: Ranking) -> Iterator[str]:
     if gains := device_gains(ranking):
-        measure = "speed" if ranking.baseline.open_loop else "throughput"
-        yield f"A change of device alone, against the {measure} of {ranking.baseline.name}: {gains}."
+        yield f"A change of device alone, against {ranking.baseline.name}: {gains}."
 
 
 def _patches(ranking: Ranking) -> str:
@@ -257,13 +258,19 @@ def _standby(entry: Entry) -> Iterator[str]:
 def _distant_checkpoints(entry: Entry) -> Iterator[str]:
     """Said where the distance is an assumption, and page images depend on it."""
     settings, origin = stored(entry.row, "settings"), stored(entry.row, "provenance")
-    images = settings.get("wal.full_page_writes") and not origin.get("workload", {}).get("digest")
-    images = images and (settings["workload.script"] == "tpcb" or settings["workload.table_size"] != "0")
-    if images and "wal.checkpoint_size" in origin.get("assumed", ()):
+    if CHECKPOINT_KEY in origin.get("assumed", ()) and entry.logs_page_images:
         yield (
-            f"Checkpoints are taken to be {settings['wal.checkpoint_size']} of WAL apart. "
+            f"Checkpoints are taken to be {settings[CHECKPOINT_KEY]} of WAL apart. "
             "PostgreSQL's defaults give about 540MiB, and many more page images: "
-            "--set wal.checkpoint_size=540MiB."
+            f"--set {CHECKPOINT_KEY}=540MiB."
+        )
+
+
+def _at_risk(entry: Entry) -> Iterator[str]:
+    if (commits := entry.row.get("commits_at_risk", 0)) > 0:
+        yield (
+            f"Asynchronous commits are not durable: with {entry.name}, a crash would lose about "
+            f"{rounded(commits)} that were acknowledged."
         )
 
 
