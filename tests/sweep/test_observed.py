@@ -114,7 +114,7 @@ def test_the_verdict_first_says_what_the_device_alone_buys_and_marks_patches(qui
 
 
 def test_the_checkpoint_distance_is_named_and_varied_unless_it_is_set(quick):
-    results = quick(device="ebs-gp3,cxl", clients=8)
+    results = quick(device=[{"base": "nvme", "write_bandwidth": "50MB/s"}, "cxl"], clients=8)
     assert "Checkpoints are taken to be 47GiB of WAL apart" in sim.summary(results)
     varied = sim.sensitivity(results, jobs=1).set_index("setting").loc["wal.checkpoint_size"]
     assert varied["low"] == 540 * 2**20
