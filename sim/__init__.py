@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sim.studies.api import read_results, report, summary
     from sim.studies.design_check.api import check_design
     from sim.studies.predict.run import predict
+    from sim.studies.probe import probe
     from sim.studies.replay.plots import plot_replay_hits, plot_replay_split, plot_replay_time
     from sim.studies.replay.run import replay
     from sim.studies.sweep.plots import (
@@ -43,6 +44,7 @@ _EXPORTS = {
     "sim.studies.api": "read_results report summary",
     "sim.studies.design_check.api": "check_design",
     "sim.studies.predict.run": "predict",
+    "sim.studies.probe": "probe",
     "sim.studies.replay.plots": "plot_replay_hits plot_replay_split plot_replay_time",
     "sim.studies.replay.run": "replay",
     "sim.studies.sweep.plots": "plot_latency plot_standby_lag plot_throughput plot_time_split "
@@ -71,6 +73,7 @@ __all__ = [
     "plot_time_split",
     "plot_write_amplification",
     "predict",
+    "probe",
     "rank",
     "read_results",
     "replay",

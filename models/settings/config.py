@@ -144,6 +144,7 @@ class Wal:
         "Most WAL from one checkpoint to the next. In PostgreSQL that is max_wal_size / "
         "(1 + checkpoint_completion_target), by default about 540MiB.",
         minimum=MIB,
+        origin=_assumed("a server tuned for writing; untuned is the low end", 540 * MIB, 47 * GIB),
     )
     checkpoint_timeout_ns: float = param(
         0.0,

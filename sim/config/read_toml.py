@@ -8,6 +8,7 @@ from typing import Any
 from sim.common.errors import InputError, unknown
 from sim.common.text import read_text
 from sim.common.units import parse_count
+from sim.config.evidence import read_evidence
 from sim.config.plan import (
     Choice,
     Claim,
@@ -28,6 +29,7 @@ SHIPPED_CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob
 
 _KINDS = {"device": ("pmem", "block"), "workload": ("custom",)}
 _ORIGIN_KINDS = ("measured", "fitted", "assumed")
+_ABOUT_KEYS = ("observed", "warnings")
 #: Keys of a device's or workload's table that say which one it is.
 _IDENTITY_KEYS = ("name", "base", "kind", "description", "format")
 
@@ -84,28 +86,37 @@ def read_definition(
             f"use all of it, give it as the config: sweep {path}"
         )
     try:
+        notes += [f"warning: {text}" for text in read_evidence(table, path.name).warnings]
         if _has_tables(table.get(section)):
             if len(table[section]) > 1:
                 raise InputError(f"it holds several of [[{section}]]: give it as the config")
             table = table[section][0]
         elif isinstance(table.get(section), dict):
             table = table[section]
-        name = table.get("name", "")
-        if not isinstance(name, str):
-            raise InputError(f"name is {name!r}, expected the name of one {section}")
-        start = _start(table, section) or ""
-        if not start and (name in built_in or (name and (path.parent / name).is_file())):
-            start, name = name, ""
-        settings = distinct(_settings(_without_identity(table), f"{section}.", path))
-        return Choice(str(start), path.parent, settings, name or path.name), notes
+        return definition(table, path, section, built_in), notes
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def definition(
+    table: Mapping[str, Any], path: Path, section: str, built_in: Collection[str]
+) -> Choice:
+    """The device or workload that a table defines. It goes by `path` if it has no name."""
+    name = table.get("name", "")
+    if not isinstance(name, str):
+        raise InputError(f"name is {name!r}, expected the name of one {section}")
+    start = _start(table, section) or ""
+    if not start and (name in built_in or (name and (path.parent / name).is_file())):
+        start, name = name, ""
+    settings = distinct(_settings(_without_identity(table), f"{section}.", path))
+    return Choice(str(start), path.parent, settings, name or path.name)
 
 
 def _plan(
     table: dict[str, Any], path: Path, axes: Collection[str], sections: Collection[str]
 ) -> Plan:
     seed, replications = table.pop("seed", None), table.pop("replications", None)
+    about: dict[str, Any] = {key: table.pop(key) for key in _ABOUT_KEYS if key in table}
     chosen: dict[str, tuple[Choice, ...]] = {}
     settings: list[tuple[str, Given]] = []
     for key, value in table.items():
@@ -127,13 +138,16 @@ def _plan(
         elif key in (*sections, "settings"):
             raise InputError(f"{key} is {value!r}, expected a table: [{key}], then its settings")
         else:
-            known = dict.fromkeys([*axes, "seed", "replications", *sections, "settings"])
+            known = dict.fromkeys(
+                [*axes, "seed", "replications", *sections, "settings", "observed"]
+            )
             raise unknown("key", key, known)
     return Plan(
         chosen,
         distinct(settings),
         None if seed is None else parse_seed(seed),
         None if replications is None else parse_count(replications, "replications"),
+        evidence=read_evidence(about, path.name),
     )
 
 

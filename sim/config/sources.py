@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from sim import inputs
 from sim.common.errors import InputError, unknown
 from sim.config.grid import Part, expand
 from sim.config.plan import Choice
-from sim.config.read_toml import read_definition
+from sim.config.read_toml import definition, read_definition
 
 #: What `kind = "..."` starts from.
 BLANK_DEVICES: dict[str, Profile] = {"pmem": PmemProfile(), "block": BlockProfile()}
@@ -37,6 +37,9 @@ def load_device(text: str) -> tuple[Profile, list[str]]:
 def load_parts(section: str, choices: Sequence[Choice]) -> list[Part]:
     """The devices or the workloads of a plan, with labels that tell them apart."""
     load = {"device": _device, "workload": _workload}[section]
+    choices = [
+        choice if choice.inline is None else _from_dict(section, choice) for choice in choices
+    ]
     parts = [_defined(load, choice, 0) for choice in choices]
     labels = distinct_labels([part.label for part in parts], choices)
     return [
@@ -72,6 +75,17 @@ def missing(kind: str, choice: Choice, built_in: Collection[str]) -> InputError:
     return error
 
 
+def _from_dict(section: str, choice: Choice) -> Choice:
+    """A dict holds what a file would. Without a name it goes by its base, or by "custom"."""
+    assert isinstance(choice.inline, Mapping)
+    table = {str(k): os.fspath(v) if isinstance(v, Path) else v for k, v in choice.inline.items()}
+    built_in = PROFILE_NAMES if section == "device" else workloads.WORKLOADS
+    found = definition(table, Path(section), section, built_in)
+    if section == "device" and not found.name:
+        raise InputError('a device needs "base": "PROFILE", or "kind": "pmem" or "block"')
+    return replace(found, label=str(table.get("name") or Path(found.name).name or BLANK_WORKLOAD))
+
+
 def _defined(load: Callable[[Choice, int], Part], choice: Choice, depth: int) -> Part:
     if depth > _MAX_BASE_DEPTH:
         raise InputError(f"{path_of(choice)} is its own base, or has over {_MAX_BASE_DEPTH} bases")
@@ -95,12 +109,12 @@ def _device(choice: Choice, depth: int) -> Part:
         what = "the output of pg_waldump" if kind == "pg_waldump" else kind
         raise InputError(f"{paths[0]} is {what}: give it to --workload")
     if kind == "toml" and len(paths) == 1 and row is None:
-        definition, notes = read_definition(paths[0], "device", PROFILE_NAMES)
-        if not definition.name:
+        start, notes = read_definition(paths[0], "device", PROFILE_NAMES)
+        if not start.name:
             raise InputError(
                 f'{paths[0]}: a device needs base = "PROFILE", or kind = "pmem" or "block"'
             )
-        return _read_from(paths, _defined(_device, definition, depth + 1), notes)
+        return _read_from(paths, _defined(_device, start, depth + 1), notes)
     profile, notes = inputs.read_device(paths, row)
     label = "+".join(Path(name).name for name in choice.name.split("+"))
     return replace(
@@ -147,13 +161,13 @@ def _workload(choice: Choice, depth: int) -> Part:
     if kind in ("pg_test_fsync", "fio"):
         raise InputError(f"{path} is the output of {kind}: give it to --device")
     if kind == "toml":
-        definition, notes = read_definition(path, "workload", workloads.WORKLOADS)
-        if not definition.name:
+        start, notes = read_definition(path, "workload", workloads.WORKLOADS)
+        if not start.name:
             notes.append(
                 f'{path} names no base, such as base = "tpcb", so it starts from transactions of '
                 "equal records."
             )
-        return _read_from([path], _defined(_workload, definition, depth + 1), notes)
+        return _read_from([path], _defined(_workload, start, depth + 1), notes)
     trace, notes = inputs.read_workload(path)
     base = str(path.resolve())
     return Part(Workload(trace=trace), _LISTING_ORIGINS, path.name, base, tuple(notes), (path,))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import tomlkit
 
+from sim.config.evidence import Evidence
 from sim.config.grid import Part
 from sim.config.read_toml import CONFIG_FORMAT
 from sim.config.settings import Value, declared
@@ -17,10 +18,16 @@ def document(
     parts: Mapping[str, Part | list[Part]],
     top: Mapping[str, Value | list[Value]] | None = None,
     heading: Iterable[str] = (),
+    evidence: Evidence | None = None,
 ) -> str:
     """A config: the comments of `heading`, the keys of `top`, and a table for each part."""
     lines = [*_comments(heading), f"format = {CONFIG_FORMAT}"]
     lines += [f"{key} = {_literal(value)}" for key, value in (top or {}).items()]
+    if evidence and evidence.warnings:
+        lines += ["warnings = [", *(f"    {_literal(text)}," for text in evidence.warnings), "]"]
+    if evidence and evidence.observed:
+        known = [(key, value) for key, value in evidence.observed._asdict().items() if value]
+        lines += ["", "[observed]", *(f"{key} = {_literal(value)}" for key, value in known)]
     for section, held in parts.items():
         each = held if isinstance(held, list) else [held]
         for part in each:

@@ -72,10 +72,10 @@ class RunsFile:
         return rows
 
 
-def read_runs(path: Path) -> tuple[RunsFile, list[str]]:
-    """The runs in a CSV file, and notes for the user."""
+def read_runs(path: Path, text: str | None = None) -> tuple[RunsFile, list[str]]:
+    """The runs in a CSV file, or in `text` that goes by that name, and notes for the user."""
     notes: list[str] = []
-    table = read_table(path, read_text(path, notes), COLUMNS, _canonical)
+    table = read_table(path, text or read_text(path, notes), COLUMNS, _canonical)
     _check_header(path, table)
     if len(table.rows) > MAX_RUNS:
         raise InputError(f"{path} has more than {MAX_RUNS:,} runs, the limit")
