@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from models.data.block_cache import Lru
+from models.data.files import Files
 from models.machine.context import Context, Machine
 from models.machine.engine import Signal, Steps
-from models.replay.block_cache import Lru
-from models.replay.files import Files
 from models.replay.records import Record
 from models.settings.replay import Replay
 from models.trace import FORK_MASK, HAS_IMAGE, WILL_INIT
@@ -33,7 +33,7 @@ class Prefetcher:
         self.prefetches = self.helper_cpu_ns = 0
         self.helpers = settings.helpers or int(settings.prefetch == "pread")
         self._settings, self._records, self._pool, self._files = settings, records, pool, files
-        self._scan_ns = round(settings.scan_ns)
+        self._scan_ns, self._distance = round(settings.scan_ns), settings.references_ahead
         #: The number of the record that redo is on, and how many have been decoded.
         self._current = self._decoded = 0
         self._buffer: deque[Record] = deque()
@@ -67,7 +67,7 @@ class Prefetcher:
             unseen.popleft()
         if not self._buffer and not self._decode():
             return None
-        while self._in_flight < settings.in_flight and len(seen) < settings.distance:
+        while self._in_flight < settings.in_flight and len(seen) < self._distance:
             if unseen:
                 self._consider(ctx, *unseen.popleft())
             elif (

@@ -8,6 +8,13 @@ from collections.abc import Iterator
 from itertools import count, cycle, islice
 from random import Random
 
+from models.data.files import FILE_SHIFT
+from models.data.layout import (
+    ACCOUNTS_PER_BRANCH,
+    ACCOUNTS_PER_PAGE,
+    HISTORY_PER_PAGE,
+    KEYS_PER_LEAF,
+)
 from models.server.transactions import COMMIT_BYTES
 from models.settings.config import PAGE_BYTES, Config, Workload
 from models.trace import COMMIT, FORK_MASK, HAS_IMAGE, WILL_INIT, Trace
@@ -17,14 +24,11 @@ Reference = tuple[int, int]
 #: Total length, references, and whether it is a commit.
 Record = tuple[int, tuple[Reference, ...], bool]
 
-FILE_SHIFT = 32
 _TABLE, _INDEX, _TELLERS, _BRANCHES, _HISTORY = (file << FILE_SHIFT for file in range(5))
 _COMMIT: Record = (COMMIT_BYTES, (), True)
 
-# pgbench's tables in PostgreSQL 15: rows for each branch, and rows or index entries in a page.
-_ACCOUNTS_PER_BRANCH, _TELLERS_PER_BRANCH = 100_000, 10
-_ACCOUNTS_PER_PAGE, _KEYS_PER_LEAF, _TELLERS_PER_PAGE, _BRANCHES_PER_PAGE = 61, 366, 185, 226
-_HISTORY_PER_PAGE = 157
+# pgbench's small tables in PostgreSQL 15.
+_TELLERS_PER_BRANCH, _TELLERS_PER_PAGE, _BRANCHES_PER_PAGE = 10, 185, 226
 #: Far more records than prefetch looks ahead by default, and far fewer than a run has.
 _STRETCH_RECORDS = 256
 
@@ -67,9 +71,9 @@ def data_blocks(config: Config) -> int:
         last = {block >> FILE_SHIFT: block for block in sorted(workload.trace.reference_blocks)}
         return sum(block - (file << FILE_SHIFT) + 1 for file, block in last.items())
     if workload.script == "tpcb":
-        accounts = workload.scale * _ACCOUNTS_PER_BRANCH
-        index = accounts // _KEYS_PER_LEAF if config.replay.fresh_tables else 0
-        return accounts // _ACCOUNTS_PER_PAGE + index
+        accounts = workload.scale * ACCOUNTS_PER_BRANCH
+        index = accounts // KEYS_PER_LEAF if config.replay.fresh_tables else 0
+        return accounts // ACCOUNTS_PER_PAGE + index
     return math.ceil(workload.table_size_bytes / PAGE_BYTES)
 
 
@@ -106,19 +110,19 @@ def _appended(first: int, rows_per_page: int) -> Iterator[Reference]:
 
 def _tpcb(scale: int, fresh: bool, random: Random) -> Iterator[Record]:
     """Record lengths are those of PostgreSQL 15."""
-    accounts, draw = scale * _ACCOUNTS_PER_BRANCH, random.random
-    history = _appended(_HISTORY, _HISTORY_PER_PAGE)
-    moved = _appended(_TABLE + accounts // _ACCOUNTS_PER_PAGE + 1, _ACCOUNTS_PER_PAGE)
+    accounts, draw = scale * ACCOUNTS_PER_BRANCH, random.random
+    history = _appended(_HISTORY, HISTORY_PER_PAGE)
+    moved = _appended(_TABLE + accounts // ACCOUNTS_PER_PAGE + 1, ACCOUNTS_PER_PAGE)
     has_room: set[int] = set()
     while True:
         account = int(draw() * accounts)
-        page = (_TABLE + account // _ACCOUNTS_PER_PAGE, 0)
+        page = (_TABLE + account // ACCOUNTS_PER_PAGE, 0)
         if fresh and page[0] not in has_room:
             # Lock the row, move it, and index it. The gap lets later updates stay on the page.
             has_room.add(page[0])
             yield 54, (page,), False
             yield 171, (next(moved), page), False
-            yield 64, ((_INDEX + account // _KEYS_PER_LEAF, 0),), False
+            yield 64, ((_INDEX + account // KEYS_PER_LEAF, 0),), False
         else:
             # Prune, and update in place.
             yield 58, (page,), False

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from models.data.block_cache import Lru
+from models.data.files import Kernel, open_files
 from models.machine.context import Context, Machine
 from models.machine.engine import Steps
-from models.replay.block_cache import Lru
-from models.replay.files import open_files
 from models.replay.prefetch import Prefetcher
 from models.replay.records import Record, data_blocks
 from models.settings.config import PAGE_BYTES, Config
@@ -49,7 +49,13 @@ class Redo:
         self.counts = Counts()
         #: How many records have arrived. Prefetch looks no further.
         self.available: float = math.inf
-        self.files = open_files(machine, settings, warm_from_blocks)
+        kernel = Kernel(
+            settings.page_cache_bytes,
+            settings.read_ahead_bytes,
+            submit_ns=round(settings.submit_ns),
+            write_ns=round(settings.write_ns),
+        )
+        self.files = open_files(machine.device, machine.scheduler, kernel, warm_from_blocks)
         self._records = records
         self._pool = Lru(settings.buffer_pool_bytes, warm_from_blocks)
         self.prefetcher = None

@@ -10,7 +10,7 @@ _MAX_NS = 1e9
 #: Fitted on one machine, so each value also has the range that others may need.
 _RECOVERIES = "crash recoveries of PostgreSQL 15 without prefetch, on a two-core virtual machine"
 
-StandbyDevice = Literal[
+NamedDevice = Literal[
     "same",
     "optane-100",
     "optane-100-perma",
@@ -25,7 +25,7 @@ StandbyDevice = Literal[
 ]
 
 
-def _time(default_ns: float, doc: str, reason: str, lowest: float, highest: float) -> float:
+def assumed_time(default_ns: float, doc: str, reason: str, lowest: float, highest: float) -> float:
     origin = Origin("assumed", reason, (lowest, highest))
     return param(default_ns, doc, maximum=_MAX_NS, origin=origin)
 
@@ -38,7 +38,10 @@ class Replay:
         "fadvise", "How blocks are fetched early: not at all, by reading them, or by advice."
     )
     distance: int = param(
-        40, "Most block references that prefetch looks ahead.", minimum=1, maximum=1 << 20
+        0,
+        "Most block references that prefetch looks ahead. 0: four times `in_flight`, as in "
+        "PostgreSQL.",
+        maximum=1 << 20,
     )
     in_flight: int = param(
         10,
@@ -84,18 +87,22 @@ class Replay:
         maximum=_MAX_NS,
         origin=Origin("fitted", _RECOVERIES, (3000, 25_000)),
     )
-    read_ns: float = _time(
+    read_ns: float = assumed_time(
         2500.0, "CPU time of reading a block from the page cache.", "Linux with ext4", 1000, 6000
     )
-    write_ns: float = _time(
+    write_ns: float = assumed_time(
         6000.0, "CPU time of writing a block to the page cache.", "Linux with ext4", 3000, 12_000
     )
-    advise_ns: float = _time(
+    advise_ns: float = assumed_time(
         1000.0, "CPU time of posix_fadvise, without the read.", "one system call", 400, 3000
     )
-    scan_ns: float = _time(
+    scan_ns: float = assumed_time(
         100.0, "CPU time for prefetch to consider one reference.", "a hash look-up", 30, 400
     )
+
+    @property
+    def references_ahead(self) -> int:
+        return self.distance or 4 * self.in_flight
 
 
 @dataclass(frozen=True)
@@ -110,13 +117,13 @@ class Standby:
     receiver: Literal["file", "mapped"] = param(
         "file", "How the WAL receiver writes: through file calls, or through a mapping of PMEM."
     )
-    wal_device: StandbyDevice = param(  # noqa: RUF009
+    wal_device: NamedDevice = param(  # noqa: RUF009
         "same", "The profile that holds the standby's WAL. same: a device like the primary's."
     )
-    data_device: StandbyDevice = param(  # noqa: RUF009
+    data_device: NamedDevice = param(  # noqa: RUF009
         "nvme", "The profile that holds the standby's tables."
     )
-    network_delay_ns: float = _time(
+    network_delay_ns: float = assumed_time(
         50_000.0, "Time that a message takes, one way.", "TCP in one data centre", 10_000, 250_000
     )
     network_bandwidth_bytes_per_s: float = param(
@@ -125,7 +132,7 @@ class Standby:
         minimum=1e3,
         origin=Origin("assumed", "10 Gbit/s Ethernet", (1.25e8, 1.25e10)),
     )
-    message_ns: float = _time(
+    message_ns: float = assumed_time(
         3000.0,
         "CPU time to send or to receive a message, without its copy.",
         "a system call on a socket",

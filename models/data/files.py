@@ -4,24 +4,37 @@ Each call takes the time now, and calls must come in order of time.
 """
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
-from models.devices import Pmem
-from models.machine.context import Machine
-from models.replay.block_cache import UNNAMED, Lru
-from models.replay.records import FILE_SHIFT
+from models.data.block_cache import UNNAMED, Lru
+from models.devices import Device, Pmem
+from models.machine.engine import Scheduler
 from models.settings.config import PAGE_BYTES
-from models.settings.replay import Replay
+
+#: A block is one number: its file above this bit, and its place in the file below.
+FILE_SHIFT = 32
+
+
+class Kernel(NamedTuple):
+    """The page cache's size, and its CPU times."""
+
+    cache_bytes: int
+    read_ahead_bytes: int
+    #: For each request to the device, each block that is written, and each that is added.
+    submit_ns: int
+    write_ns: int
+    fill_ns: int = 0
 
 
 class Files(ABC):
     """The costs of the system calls themselves are the caller's to add."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, device: Device, scheduler: Scheduler) -> None:
         self.device_reads = self.device_blocks = 0
-        self._device, self._scheduler = machine.device, machine.scheduler
+        self._device, self._scheduler = device, scheduler
 
     @abstractmethod
-    def read(self, now_ns: int, block: int) -> tuple[int, int]:
+    def read(self, now_ns: int, block: int, blocks: int = 1) -> tuple[int, int]:
         """A pread: until when the caller's core is busy, and when the data is there."""
 
     @abstractmethod
@@ -30,7 +43,7 @@ class Files(ABC):
 
     @abstractmethod
     def write(self, now_ns: int, block: int) -> int:
-        """A whole pwrite, with its system call: until when the caller's core is busy."""
+        """A pwrite of one block: until when the caller's core is busy."""
 
     def _fetch(self, now_ns: int, blocks: int) -> int:
         self.device_reads += 1
@@ -41,17 +54,19 @@ class Files(ABC):
         return ready_ns
 
 
-def open_files(machine: Machine, settings: Replay, warm_from_blocks: int | None) -> Files:
-    if isinstance(machine.device, Pmem):
-        return _Dax(machine)
-    return _Cached(machine, settings, warm_from_blocks)
+def open_files(
+    device: Device, scheduler: Scheduler, kernel: Kernel, warm_from_blocks: int | None
+) -> Files:
+    if isinstance(device, Pmem):
+        return _Dax(device, scheduler)
+    return _Cached(device, scheduler, kernel, warm_from_blocks)
 
 
 class _Dax(Files):
     """Every read goes to the device, so there is nowhere to prefetch to."""
 
-    def read(self, now_ns: int, block: int) -> tuple[int, int]:
-        return now_ns, self._fetch(now_ns, 1)
+    def read(self, now_ns: int, block: int, blocks: int = 1) -> tuple[int, int]:
+        return now_ns, self._fetch(now_ns, blocks)
 
     def advise(self, now_ns: int, block: int) -> int:
         return now_ns
@@ -61,28 +76,41 @@ class _Dax(Files):
 
 
 class _Cached(Files):
-    """Linux's page cache and its read-ahead, in whole blocks. Write-back is not modelled.
+    """Linux's page cache and its read-ahead, in whole blocks. Write-back is the caller's.
 
     A miss reads ahead if it follows the file's previous read, or two or more cached blocks. One
     block of that window is marked, and reading it starts the next window, twice as large.
     Advice reads only the block that it names.
     """
 
-    def __init__(self, machine: Machine, settings: Replay, warm_from_blocks: int | None) -> None:
-        super().__init__(machine)
-        self._cache = Lru(settings.page_cache_bytes, warm_from_blocks)
-        self._submit_ns, self._write_ns = round(settings.submit_ns), round(settings.write_ns)
-        self._max_window = min(settings.read_ahead_bytes, settings.page_cache_bytes) // PAGE_BYTES
+    def __init__(
+        self, device: Device, scheduler: Scheduler, kernel: Kernel, warm_from_blocks: int | None
+    ) -> None:
+        super().__init__(device, scheduler)
+        self._cache = Lru(kernel.cache_bytes, warm_from_blocks)
+        self._submit_ns, self._write_ns = kernel.submit_ns, kernel.write_ns
+        self._fill_ns = kernel.fill_ns
+        self._max_window = min(kernel.read_ahead_bytes, kernel.cache_bytes) // PAGE_BYTES
         self._marked: set[int] = set()
         self._previous_read: dict[int, int] = {}
 
-    def read(self, now_ns: int, block: int) -> tuple[int, int]:
+    def read(self, now_ns: int, block: int, blocks: int = 1) -> tuple[int, int]:
         sequential = self._previous_read.get(block >> FILE_SHIFT) == block - 1
-        self._previous_read[block >> FILE_SHIFT] = block
+        self._previous_read[block >> FILE_SHIFT] = block + blocks - 1
+        now_ns, ready_ns = self._read_block(now_ns, block, blocks, sequential)
+        for n in range(1, blocks):
+            now_ns, next_ready_ns = self._read_block(now_ns, block + n, blocks - n, True)
+            ready_ns = max(ready_ns, next_ready_ns)
+        return now_ns, ready_ns
+
+    def _read_block(
+        self, now_ns: int, block: int, wanted: int, sequential: bool
+    ) -> tuple[int, int]:
         ready_ns = self._cache.use(block)
         if ready_ns is None:
             size = self._first_window(block, sequential)
-            return self._read_window(now_ns, block, size, block + size - 1 if size > 1 else None)
+            mark = block + max(size, wanted) - 1 if size > 1 else None
+            return self._read_window(now_ns, block, max(size, wanted), mark)
         if block in self._marked:
             self._marked.remove(block)
             cached = self._cached_run(block, 1)
@@ -96,6 +124,8 @@ class _Cached(Files):
 
     def write(self, now_ns: int, block: int) -> int:
         if block != UNNAMED:
+            if self._fill_ns and block not in self._cache:
+                now_ns += self._fill_ns
             self._add(block, 0)
         return now_ns + self._write_ns
 
@@ -122,6 +152,7 @@ class _Cached(Files):
                 if not stretches or stretches[-1][-1] != block - 1:
                     stretches.append([])
                 stretches[-1].append(block)
+        now_ns += self._fill_ns * sum(map(len, stretches))
         # All leave at the same time after the call, which keeps the device's calls in order.
         ready = [self._fetch(now_ns + self._submit_ns, len(blocks)) for blocks in stretches]
         for blocks, ready_ns in zip(stretches, ready, strict=True):
