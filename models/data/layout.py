@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from models.data.files import FILE_SHIFT
 from models.settings.config import PAGE_BYTES, Workload
@@ -64,10 +65,10 @@ def _listed(trace: Trace) -> Layout:
     """
     blocks, flags = np.asarray(trace.reference_blocks), np.asarray(trace.reference_flags)
     commits = max(1, int(np.count_nonzero(np.asarray(trace.record_flags) == COMMIT)))
-    lengths = np.diff(np.asarray(trace.transaction_ends, dtype=np.int64), prepend=0)
+    lengths = _lengths(trace.transaction_ends)
     owners = np.zeros(len(trace.record_bytes), dtype=np.int64)
     owners[np.asarray(trace.transaction_records)] = np.repeat(np.arange(len(lengths)), lengths)
-    owners = np.repeat(owners, np.diff(np.asarray(trace.reference_ends, np.int64), prepend=0))
+    owners = np.repeat(owners, _lengths(trace.reference_ends))
     new = np.unique(blocks[flags & WILL_INIT != 0])
     old = ~np.isin(blocks, new)
     # A transaction uses a page once, however many of its records change it.
@@ -80,6 +81,10 @@ def _listed(trace: Trace) -> Layout:
     if rest := found[_MAX_TABLES:]:
         found[_MAX_TABLES:] = [(sum(n for n, _ in rest), sum(size for _, size in rest))]
     return Layout(tuple(Table(size, n / commits) for n, size in found), len(new) / commits)
+
+
+def _lengths(ends: Sequence[int]) -> NDArray[np.int64]:
+    return np.diff(np.asarray(ends), prepend=0).astype(np.int64)
 
 
 def residency(tables: Sequence[Table], new_per_txn: float, capacity: int) -> float:

@@ -7,9 +7,6 @@ from models.devices import Profile, load_profile
 from models.params import ConfigError, Origin, key_of, param
 from models.settings.replay import NamedDevice, assumed_time
 
-#: The values of `workload.script` that pass over a table, and log nothing.
-TABLE_SCRIPTS = ("scan", "prewarm", "checkpoint")
-
 
 @dataclass(frozen=True)
 class Data:
@@ -112,13 +109,8 @@ class Data:
     def profile(self, wal_device: Profile) -> Profile:
         return wal_device if self.device == "same" else load_profile(self.device)
 
-    def check(self, wal_device: Profile, script: str) -> None:
+    def check(self, wal_device: Profile) -> None:
         if self.device == "none":
-            if script in TABLE_SCRIPTS:
-                raise ConfigError(
-                    f"a {script} logs nothing and needs data files: sweep it with data.device set "
-                    "to same, or to a profile such as nvme"
-                )
             return
         if self.merge_size_bytes % 8192:
             raise ConfigError(

@@ -21,6 +21,7 @@ from models.trace import COMMIT, HAS_IMAGE, WILL_INIT, Totals, Trace
 from sim.inputs.waldump import read_waldump
 
 LISTING = Path(__file__).parents[1] / "data" / "inputs" / "waldump-pg15-tpcb.txt"
+LOGGED = {name: workload for name, workload in WORKLOADS.items() if not workload.is_pass}
 LATENCY_NS, RECORD_NS = 100_000, 1_000
 DISK = BlockProfile(
     read_latency_ns=LATENCY_NS,
@@ -215,7 +216,7 @@ def test_the_parts_add_up_and_a_seed_repeats_under_any_settings():
     random = Random(5)
     for _ in range(40):
         config = built_in(
-            random.choice(list(WORKLOADS)),
+            random.choice(list(LOGGED)),
             transactions=12,
             images=random.random() < 0.3,
             scale=1,
@@ -257,7 +258,7 @@ def test_a_page_has_an_image_at_its_first_change_after_each_checkpoint():
 
 
 @pytest.mark.parametrize(
-    "workload", [*WORKLOADS.values(), Workload(records=3, table_size_bytes=512 * MIB)]
+    "workload", [*LOGGED.values(), Workload(records=3, table_size_bytes=512 * MIB)]
 )
 def test_a_standby_replays_as_many_records_and_bytes_as_its_primary_logs(workload):
     config = replace(built_in(), workload=workload, wal=Wal(checkpoint_size_bytes=1024 * MIB))

@@ -71,7 +71,7 @@ def test_flags_override_a_config_and_a_sweeps_config_is_accepted(cli):
     [
         ("replay --prefetch fadvice", "fadvise"),
         ("replay --prefetch none --set replay.prefetch=pread", "give only one"),
-        ("replay --set replay.distance=0", "at least 1"),
+        ("replay --set replay.in_flight=0", "at least 1"),
         ("replay --set replay.inflight=4", "replay.in_flight"),
         ("replay --set replay.buffer_pool=1KiB", "at least 8KiB"),
         ("replay --out r.txt", "must end in"),
