@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, fields, replace
 
+from models.data.tables import Tables
 from models.designs import DESIGNS, Design, describe_failure, load_design
 from models.designs.user import Checked
 from models.devices import PmemProfile
@@ -12,6 +13,7 @@ from models.params import ConfigError, key_of
 from models.replay.standby import Replicated
 from models.server.clients import Clients
 from models.server.meter import Meter
+from models.server.passes import simulate_pass
 from models.server.result import Replication
 from models.server.transactions import Source
 from models.server.wal_writer import WalWriter
@@ -45,6 +47,9 @@ def simulate(config: Config, seed: int, span: SpanHook | None = None) -> Replica
     design = load_design(config.design)
     if design.needs_pmem and not isinstance(config.device, PmemProfile):
         raise ConfigError(f"{config.design} needs PMEM, and {config.device.name} is a block device")
+    if config.workload.is_pass:
+        plan = _plan(config, Source(config))
+        return simulate_pass(config, seed, plan.warmup, plan.transactions, span)
     if config.wal.checkpoint_timeout_ns and config.workload.write_share:
         return _with_timed_checkpoints(config, design, seed, span)
     return _replicate(config, design, seed, span)
@@ -201,6 +206,8 @@ def _run(
     log = Log(config, machine, Horizon(start, plan.exact_period_bytes))
     meter = Meter(machine, log, plan.warmup, plan.transactions, span)
     checkpoints = config.wal.checkpoint_size_bytes <= plan.exact_period_bytes
+    has_tables = config.data.device != "none"
+    tables = Tables(config, machine, seed, source.cycle, plan.warmup) if has_tables else None
     try:
         built = design(log) if config.design in DESIGNS else Checked(design(log))
         # An asynchronous commit waits for no standby either.
@@ -208,7 +215,8 @@ def _run(
             warmup = round(plan.warmup * config.workload.sync_share)
             built = Replicated(built, seed, source.mean_images, warmup)
         writer = _start_writer(built) if config.has_wal_writer else None
-        Clients(built, source.transactions(seed, checkpoints=checkpoints), meter, writer).start()
+        transactions = source.transactions(seed, checkpoints=checkpoints)
+        Clients(built, transactions, meter, writer, tables).start()
         machine.scheduler.run(
             None if config.design in DESIGNS else lambda: log.progress() + meter.ended
         )
@@ -218,6 +226,8 @@ def _run(
         raise DesignError(describe_failure(config.design, error)) from error
     if isinstance(built, Replicated):
         meter.columns |= built.columns()
+    if tables:
+        meter.columns |= tables.columns()
     if writer and config.workload.async_share:
         meter.columns |= writer.columns()
         meter.backlog_grows = writer.fell_behind
@@ -241,7 +251,8 @@ def settings_used(config: Config) -> set[str]:
     elif config.workload.script == "tpcb":
         unused = {"statements", "records", "record_size", "table_size", "hot_rows"}
     else:
-        unused = {"scale"} if config.wal.full_page_writes or standby else {"scale", "table_size"}
+        sized = config.wal.full_page_writes or standby or config.data.device != "none"
+        unused = {"scale"} if sized else {"scale", "table_size"}
     if not config.workload.read_only_share:
         unused |= {"read_only_cpu", "read_only_statements"}
     unused = {f"workload.{key}" for key in unused}
@@ -249,9 +260,13 @@ def settings_used(config: Config) -> set[str]:
         unused |= {"wal.staging", "wal.spin"}
     if not config.has_wal_writer:
         unused |= {"wal.writer_delay", "wal.writer_flush_after"}
-    return {
-        f"{name}.{key_of(field.name)}"
-        for name in sections
-        for field in fields(getattr(config, name))
-        if field.metadata
-    } - unused
+    return (
+        config.data.keys_used(config.device)
+        | {
+            f"{name}.{key_of(field.name)}"
+            for name in sections
+            for field in fields(getattr(config, name))
+            if field.metadata
+        }
+        - unused
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from models.data.tables import Tables
 from models.designs import Design
 from models.machine.accounts import PARTS
 from models.machine.context import Context
@@ -25,8 +26,10 @@ class Clients:
         transactions: Iterator[Transaction],
         meter: Meter,
         writer: WalWriter | None,
+        tables: Tables | None = None,
     ) -> None:
         self._design, self._transactions, self._meter = design, transactions, meter
+        self._tables = tables
         self._log = log = design.log
         self._scheduler, self._ledger = log.machine.scheduler, log.machine.ledger
         host = log.config.host
@@ -60,6 +63,8 @@ class Clients:
             if checkpoint:
                 ctx.phase = _OTHER
                 yield from log.checkpoint(ctx)
+            if self._tables:
+                yield from self._tables.transaction(ctx, writes=kind != READ_ONLY)
             if kind == READ_ONLY:
                 yield from self._read(ctx, script, cpu_ns)
             else:

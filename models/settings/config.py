@@ -5,6 +5,7 @@ from typing import Literal
 
 from models.devices import Profile
 from models.params import ConfigError, Origin, param
+from models.settings.data import Data
 from models.settings.replay import Replay, Standby
 from models.trace import Trace
 
@@ -234,9 +235,10 @@ class Workload:
     name: str = "custom"
     #: With a trace, its records take the place of the script's.
     trace: Trace | None = None
-    script: Literal["uniform", "tpcb"] = param(
+    script: Literal["uniform", "tpcb", "scan", "prewarm", "checkpoint"] = param(
         "uniform",
-        "The records of a transaction: `records` equal ones, or those of pgbench's TPC-B.",
+        "The records of a transaction: `records` equal ones, or those of pgbench's TPC-B. The "
+        "others log nothing, and pass over `records` pages of a table of `table_size`.",
     )
     cpu_per_txn_ns: float = param(
         180_000.0,
@@ -288,6 +290,11 @@ class Workload:
         "off). A crash can lose them.",
         maximum=1,
     )
+
+    @property
+    def is_pass(self) -> bool:
+        """Whether it passes over a table, and logs nothing."""
+        return self.trace is None and self.script in ("scan", "prewarm", "checkpoint")
 
     @property
     def write_share(self) -> float:
@@ -345,6 +352,7 @@ class Config:
     run: Run = field(default_factory=Run)
     standby: Standby = field(default_factory=Standby)
     replay: Replay = field(default_factory=Replay)
+    data: Data = field(default_factory=Data)
     #: Values of the design's own settings, by their attributes' names. Others keep their defaults.
     design_settings: tuple[tuple[str, bool | int | float | str], ...] = ()
 
@@ -357,6 +365,9 @@ class Config:
         if self.design and not 1 <= self.clients <= MAX_CLIENTS:
             raise ConfigError(f"clients is {self.clients}, expected 1 to {MAX_CLIENTS}")
         self.standby.check(self.device, self.replay)
+        self.data.check(self.device)
+        if self.workload.is_pass:
+            self._check_pass()
         whole_pages = {
             "wal.segment_size": self.wal.segment_size_bytes,
             "wal.buffer_size": self.wal.buffer_size_bytes,
@@ -368,4 +379,19 @@ class Config:
         if 0 < self.workload.rate_per_s < 0.01:
             raise ConfigError(
                 f"workload.rate is {self.workload.rate_per_s}, expected 0, or at least 0.01"
+            )
+
+    def _check_pass(self) -> None:
+        workload = self.workload
+        if not self.design:
+            raise ConfigError(f"{workload.name} logs nothing, so there is nothing to replay")
+        if self.data.device == "none":
+            raise ConfigError(
+                f"{workload.name} needs data files: set data.device to same, or to a profile such "
+                "as nvme"
+            )
+        if not workload.records or not workload.table_size_bytes or workload.rate_per_s:
+            raise ConfigError(
+                f"{workload.name} passes over a table: it needs workload.records and "
+                "workload.table_size above 0, and no workload.rate"
             )
