@@ -21,20 +21,30 @@ from sim.devicefit.block import (
     with_values,
 )
 from sim.inputs.numbers import plain_number
+from sim.inputs.pasted import as_printed
 
 #: In the order in which they are printed.
 METHODS = ("open_datasync", "fdatasync", "fsync", "fsync_writethrough", "open_sync")
 # Where fsync_writethrough exists, the other rows may stop at the drive's cache.
 _PREFERENCE = ("fsync_writethrough", "fdatasync", "open_datasync", "fsync", "open_sync")
 
-_ROW = re.compile(rf"\W*({'|'.join(METHODS)}|write)\s+(\S.*)")
+_LABEL = rf"({'|'.join(METHODS)}|write)"
+#: A log's time or host may stand before the label.
+_ROW = re.compile(rf"(?:\W*|.*[\d:\]]Z?\s+){_LABEL}\s+(\S.*)")
+#: The rows of the later tests: open_sync at several sizes, and fsync on another descriptor.
+_LATER_ROW = re.compile(r"\d\s*[*\N{MULTIPLICATION SIGN}]\s*\d|\d\s?kB open_sync|\bclose\b")
+_RATE = re.compile(r"\d[.,]\d{3}\s{0,9}[^\W\d][^\d/]{0,20}/")
+#: A mail breaks a long row after its label.
+_WRAPPED_ROW = re.compile(rf"{_LABEL}[ \t]*\n(?=[ \t]*(?:\d+[.,]\d{{3}} |n/a))(.*)")
+_MARKUP = re.compile(r"\*\*|[`|]")
 _FIGURES = re.compile(r"(\d[\d.,]*)\s*[^\W\d][^\d/]*/[^\d]+(?:(\d+)[^\d]*)?")
 _LOOKS_MEASURED = re.compile(r"[-+]?\d\S*(\s+\S+/|\s*$|\s+\S{1,4}$)|\S+\s+\S+/\S+\s+\d")
 _PAGE_SIZE = re.compile(r"(?<!\d)(\d{1,2})\s?(?:kB|KB|Ko|КБ|კბ)")
 _TWO = re.compile(
     r"\b(two|zwei|δύο|dos|deux|due|ორი|duas|två|два|dvou|dwóch|iki|hai)\b|двух?крат|２個|두\s?개|两|兩"
 )
-_COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+#: A method that beats fdatasync by this factor probably does not flush the drive's cache.
+_IMPLAUSIBLE_GAIN = 5
 #: Faster than any disk: a memory file system, or syncs that are ignored.
 _SUSPICIOUS_NS = 8000
 #: The two tables differ by about this much from noise alone.
@@ -54,7 +64,8 @@ class _Table:
 
 def read_pg_test_fsync(path: Path, row: str | None = None) -> tuple[BlockProfile, list[str]]:
     """A disk on which one page's write and sync take the time of `row`, and notes for the user."""
-    tables, unsynced_ns = _parse(path, read_text(path))
+    unread: list[str] = []
+    tables, unsynced_ns = _parse(path, read_text(path), unread)
     one = {name: time_ns for name, time_ns in tables[0].times_ns.items() if time_ns}
     two = {name: t for table in tables[1:] for name, t in table.times_ns.items() if t}
     method = _choose(path, one, row)
@@ -72,7 +83,8 @@ def read_pg_test_fsync(path: Path, row: str | None = None) -> tuple[BlockProfile
         why = f"{source}: the small gap between two noisy times"
         origin = Origin("fitted", why, (round(rate / 2), round(rate * 4)))
         profile = with_values(profile, origin, write_bandwidth_bytes_per_s=rate)
-    return profile, _notes(path, profile, one, method, page_bytes, chosen=row is not None)
+    notes = _notes(path, profile, one, method, page_bytes, chosen=row is not None)
+    return profile, notes + unread[:5] + _cautions(path, one, method)
 
 
 def _second_page_ns(
@@ -95,34 +107,62 @@ def _second_page_ns(
     return extra_ns if extra_ns > 1.5e9 * page_bytes / profile.copy_bytes_per_s else None
 
 
-def _parse(path: Path, text: str) -> tuple[list[_Table], float | None]:
-    """The one or two tables of methods, and the time of a write that is not synced."""
+def _parse(path: Path, text: str, unread: list[str]) -> tuple[list[_Table], float | None]:
+    """The one or two tables of methods, and the time of a write that is not synced.
+
+    `unread` gets a warning for each other line that has a rate.
+    """
     tables: list[_Table] = []
     unsynced_ns = None
     heading = ""
-    for number, line in enumerate(_COLOUR.sub("", text).split("\n"), 1):
+    past_tables = False
+    text = _WRAPPED_ROW.sub(r"\1 \2\n", _MARKUP.sub(" ", as_printed(text)))
+    for number, line in enumerate(text.split("\n"), 1):
+        has_rate = _RATE.search(line)
+        if has_rate and _LATER_ROW.search(line):
+            past_tables = bool(tables)
+            continue
         match = _ROW.fullmatch(line.strip()) if len(line) < 300 else None
         time_ns = _time_ns(path, number, match[1], match[2]) if match else None
-        if match and match[1] == "write":
-            unsynced_ns = time_ns or unsynced_ns
-        elif match and (time_ns or len(match[2]) <= 16):
+        if match and match[1] == "write" and time_ns:
+            if unsynced_ns:
+                raise _second_run(path, number)
+            unsynced_ns, past_tables = time_ns, bool(tables)
+        elif match and match[1] != "write" and (time_ns or len(match[2]) <= 16):
+            if past_tables and time_ns:
+                raise _second_run(path, number)
             if not tables or match[1] in tables[-1].times_ns or heading:
                 tables.append(_Table(number, heading))
             tables[-1].times_ns[match[1]] = time_ns
             heading = ""
+        elif has_rate:
+            unread.append(
+                f"warning: {path}, line {number}: {quote(' '.join(line.split()))} has a rate but "
+                "is not a row of pg_test_fsync, and was left out."
+            )
         elif _PAGE_SIZE.search(line):
             heading = line.strip()
-    tables = [table for table in tables if any(table.times_ns.values())]
+    return _one_run(path, [t for t in tables if any(t.times_ns.values())]), unsynced_ns
+
+
+def _one_run(path: Path, tables: list[_Table]) -> list[_Table]:
     if not tables:
-        raise InputError(f"{path} has no pg_test_fsync row with a time")
-    if _TWO.search(tables[0].heading):
+        raise InputError(f"{path} has no pg_test_fsync row with a time; give each row its own line")
+    first = tables[0]
+    if _TWO.search(first.heading):
         cause = "this table is for two writes; the first table, for one write, is missing"
-        raise line_error(path, tables[0].line, cause)
+        raise line_error(path, first.line, cause)
     for index, table in enumerate(tables[1:], 1):
-        if index > 1 or (table.heading and table.heading == tables[0].heading):
-            cause = "a second run of pg_test_fsync starts here; keep one run in each file"
-            raise line_error(path, table.line, cause)
-    return tables, unsynced_ns
+        # Only its heading tells the table for two writes from another run's first table.
+        differs = first.heading and table.heading not in ("", first.heading)
+        if index > 1 or not (_TWO.search(table.heading) or (differs and "one " not in table.heading)):
+            raise _second_run(path, table.line)
+    return tables
+
+
+def _second_run(path: Path, number: int) -> InputError:
+    cause = "a second run of pg_test_fsync starts here; keep one run in each file, with its headings"
+    return line_error(path, number, cause)
 
 
 def _time_ns(path: Path, number: int, label: str, figures: str) -> float | None:
@@ -195,15 +235,30 @@ def _notes(
             f"{path} does not tell what a longer write costs from noise, so "
             "device.write_bandwidth is assumed."
         )
+    return notes
+
+
+def _cautions(path: Path, measured: dict[str, float], method: str) -> list[str]:
+    cautions = []
+    flushing = "fdatasync" if "fdatasync" in measured else "fsync"
     if "fsync_writethrough" in measured:
-        caution = "" if method == "fsync_writethrough" else f" Commits with {method} may be lost."
-        notes.append(
+        caution = f"Commits with {method} may be lost."
+        if method == "fsync_writethrough":
+            caution = "A default server there uses open_datasync, which is faster and not durable"
+            has_row = "open_datasync" in measured
+            caution += f"; to simulate that, write {path}:open_datasync." if has_row else "."
+        cautions.append(
             f"warning: {path} is from macOS or Windows. On macOS only fsync_writethrough flushes "
-            f"the drive's cache, and on Windows only it and fsync do.{caution}"
+            f"the drive's cache, and on Windows only it and fsync do. {caution}"
+        )
+    elif (gain := measured.get(flushing, 0) / measured[method]) > _IMPLAUSIBLE_GAIN:
+        cautions.append(
+            f"warning: {method} in {path} is {gain:.0f} times as fast as {flushing}. It probably "
+            "stops at the drive's cache, as it does on Windows, so its commits may be lost."
         )
     if measured[method] < _SUSPICIOUS_NS:
-        notes.append(
+        cautions.append(
             f"warning: {method} in {path} is faster than a disk. Unless this is persistent "
             "memory, the test ran on tmpfs or the syncs were ignored."
         )
-    return notes
+    return cautions

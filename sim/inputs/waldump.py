@@ -1,6 +1,7 @@
 """Reads the text output of pg_waldump, versions 12 to 18, in one pass and in bounded memory."""
 
 import re
+from datetime import datetime
 from pathlib import Path
 
 from models.trace import (
@@ -13,13 +14,17 @@ from models.trace import (
     Trace,
 )
 from sim.common.errors import InputError
-from sim.common.text import line_error, quote, read_lines
+from sim.common.text import line_error, quote, read_head, read_lines
+from sim.inputs.pasted import as_printed
 from sim.inputs.waldump_sample import WINDOW_RECORDS, Sample, Window
 
 #: A longer listing is counted whole, but only a sample of at most this many records is kept.
 MAX_KEPT_RECORDS = 1 << 20
 _MAX_RECORD_BYTES = 1 << 30
 _RECORD_HEADER_BYTES = 24
+#: Transactions that log one of this many first records show which began before the listing.
+_OPENING_RECORDS = 256
+_MAX_OPEN_TRANSACTIONS = 1 << 19
 
 _RECORD = re.compile(
     r"\s*rmgr:\s+(\S+)\s+len \(rec/tot\):\s*(\d{1,10})/\s*(\d{1,10}),\s+tx:\s*(\d{1,10}),"
@@ -33,6 +38,9 @@ _REFERENCE = re.compile(
 )
 _REFERENCE_START = re.compile(r"blkref #\d*(?::|$)")
 _SUBTRANSACTIONS = re.compile(r"subxacts:((?: \d{1,10})+)", re.ASCII)
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{6}) ([^;]*)", re.ASCII)
+#: A commit that drops files, or that asks for it, is flushed whatever else was logged.
+_FORCED_FLUSH = re.compile(r"; (?:rels:|sync\b)")
 _PREPARED_XID = re.compile(r"_PREPARED (\d{1,10}):", re.ASCII)
 #: The command itself, its messages in any language, and what a paste puts around them.
 #: Only "first record is after LSN, at LSN" lacks the command's name.
@@ -43,6 +51,8 @@ _COMMENTARY = re.compile(
 #: Their descriptions quote a name that the application chose, which may hold anything, even a
 #: line break. None of them refers to a block.
 _QUOTING = {"PREPARE", "MESSAGE", "RESTORE_POINT"}
+
+_TOO_OLD = "this is from a PostgreSQL older than version 10, whose lengths have another meaning"
 
 _ENDS = {"COMMIT": COMMIT, "COMMIT_PREPARED": COMMIT, "ABORT": ABORT, "ABORT_PREPARED": ABORT}
 _FORKS = {"": 0, "main": 0, "fsm": 1, "vm": 2, "init": 3}
@@ -67,8 +77,10 @@ _INITIALISED_BLOCKS = {
 def read_waldump(path: Path, max_records: int = MAX_KEPT_RECORDS) -> tuple[Trace, list[str]]:
     """The trace in a listing, and notes for the user."""
     parser = _Parser(path, Sample(max_records))
+    head = read_head(path)
+    is_pasted = as_printed(head) != head
     for lines in read_lines(path):
-        parser.feed(lines)
+        parser.feed(list(map(as_printed, lines)) if is_pasted else lines)
     totals = parser.totals()
     if not totals.records:
         raise InputError(f"{path} has no pg_waldump record, a line that starts with 'rmgr:'")
@@ -81,6 +93,52 @@ def read_waldump(path: Path, max_records: int = MAX_KEPT_RECORDS) -> tuple[Trace
     return trace, _describe(path, trace, unowned_bytes) + parser.warnings()
 
 
+class _Commits:
+    """What the commit records tell beyond their count: their rate, and which are not flushed.
+
+    PostgreSQL does not wait for the commit of a transaction that logged nothing else, such as one
+    that changed only unlogged or temporary tables (`RecordTransactionCommit` in xact.c).
+    """
+
+    def __init__(self) -> None:
+        #: The transactions that have logged a record and not yet ended.
+        self.open: set[str] = set()
+        self.newest_at_start = 0
+        self._lone = 0
+        self._first_lone: list[int] = []
+        self._first_line = self._last_line = ""
+
+    def end(self, end: int, xid: str, line: str) -> list[int]:
+        """Take a commit or an abort. Returns what it ends besides `xid`."""
+        others = _also_ended(xid, line)
+        logged = xid in self.open or any(str(other) in self.open for other in others)
+        self.open.difference_update((xid, *map(str, others)))
+        if len(self.open) > _MAX_OPEN_TRANSACTIONS:
+            self.open = set(sorted(self.open, key=int)[_MAX_OPEN_TRANSACTIONS // 2 :])
+        if end == COMMIT:
+            self._first_line, self._last_line = self._first_line or line, line
+            if not logged and xid != "0" and not _FORCED_FLUSH.search(line):
+                self._lone += 1
+                if len(self._first_lone) < _MAX_OPEN_TRANSACTIONS:
+                    self._first_lone.append(int(xid))
+        return others
+
+    def unflushed(self) -> int:
+        """An older transaction may have logged its work before the listing starts."""
+        return self._lone - sum(xid < self.newest_at_start for xid in self._first_lone)
+
+    def per_s(self, commits: int) -> float:
+        first, last = _TIME.search(self._first_line), _TIME.search(self._last_line)
+        # The times are local, so they cannot be compared across a change to summer time.
+        if not first or not last or first[2].strip() != last[2].strip():
+            return 0.0
+        try:
+            span = datetime.fromisoformat(last[1]) - datetime.fromisoformat(first[1])
+        except ValueError:
+            return 0.0
+        return (commits - 1) / span.total_seconds() if span.total_seconds() > 0 else 0.0
+
+
 class _Parser:
     def __init__(self, path: Path, sample: Sample) -> None:
         self.sample = sample
@@ -88,6 +146,7 @@ class _Parser:
         self._line = 0
         self._records = self._wal_bytes = self._image_bytes = self._prepares = 0
         self._ends = {COMMIT: 0, ABORT: 0}
+        self._commits = _Commits()
         self._window: Window | None = None
         self._files: dict[tuple[str, str], int] = {}
         #: The numbers of the blocks that the latest record initialises.
@@ -99,7 +158,12 @@ class _Parser:
 
     def totals(self) -> Totals:
         commits, aborts = self._ends[COMMIT], self._ends[ABORT]
-        return Totals(commits, aborts, self._records, self._wal_bytes, self._image_bytes)
+        return Totals(
+            commits, aborts, self._records, self._wal_bytes, self._image_bytes,
+            # A filter may have removed a transaction's other records.
+            unflushed_commits=self._commits.unflushed() if self._gaps * 100 < commits else 0,
+            commits_per_s=self._commits.per_s(commits),
+        )
 
     def feed(self, lines: list[str]) -> None:
         match_record = _RECORD.match
@@ -110,14 +174,15 @@ class _Parser:
                 self._other_line(line)
                 continue
             if self._stray:
-                number, text = self._stray
-                cause = f"expected a pg_waldump record, found {quote(text)}"
-                raise line_error(self._path, number, cause)
+                raise self._unreadable(*self._stray)
             manager, own, total, xid, lsn, previous, kind = match.groups()
             size = int(total)
             image = 0 if own == total else size - int(own)
             if image < 0 or not _RECORD_HEADER_BYTES <= size <= _MAX_RECORD_BYTES:
                 raise line_error(self._path, self._line, f"no record has the lengths {own}/{total}")
+            # Before version 10 the first length was that of the main data alone.
+            if image and (size - image < _RECORD_HEADER_BYTES or manager == "Transaction"):
+                raise line_error(self._path, self._line, _TOO_OLD)
             if previous != self._last_lsn and self._records:
                 self._gaps += 1
                 self._first_gap_line = self._first_gap_line or self._line
@@ -132,10 +197,16 @@ class _Parser:
                 self._prepares += kind == "PREPARE"
                 if end := _ENDS.get(kind, 0):
                     self._ends[end] += 1
+            if end:
+                also_ended = self._commits.end(end, xid, line)
+            else:
+                self._commits.open.add(xid)
+                if self._records <= _OPENING_RECORDS:
+                    self._commits.newest_at_start = max(self._commits.newest_at_start, int(xid))
             if window := self._window:
                 window.add(size, image, end or (NO_TRANSACTION if xid == "0" else 0), int(xid))
                 if end:
-                    window.add_ended(_also_ended(xid, line))
+                    window.add_ended(also_ended)
                 initialised = _INITIALISED_BLOCKS.get((manager, kind), ())
                 self._initialised = ("0",) if kind.endswith("+INIT") else initialised
                 if kind not in _QUOTING:
@@ -145,7 +216,7 @@ class _Parser:
         if not self._records:
             # Anything may precede the listing, except a record that cannot be read.
             if "len (rec/tot)" in line or line.lstrip().startswith("rmgr:"):
-                raise line_error(self._path, self._line, f"cannot read the record {quote(line)}")
+                raise self._unreadable(self._line, line)
         elif self._last_kind in _QUOTING and "rmgr:" not in line:
             return
         elif line.lstrip().startswith("blkref #"):
@@ -154,7 +225,16 @@ class _Parser:
         elif not self._stray and ("rmgr:" in line or not _COMMENTARY.search(line)):
             self._stray = self._line, line
         elif self._stray and "rmgr:" in line:
-            raise line_error(self._path, self._stray[0], f"cannot read {quote(self._stray[1])}")
+            raise self._unreadable(*self._stray)
+
+    def _unreadable(self, number: int, line: str) -> InputError:
+        if ", bkp: " in line:
+            return line_error(self._path, number, _TOO_OLD)
+        cause = (
+            f"expected a pg_waldump record, found {quote(line)}. If the lines were wrapped or "
+            "given a prefix, save the listing again with `pg_waldump ... > FILE`"
+        )
+        return line_error(self._path, number, cause)
 
     def _add_references(self, window: Window, line: str) -> None:
         references = _REFERENCE.findall(line)
@@ -207,8 +287,13 @@ def _describe(path: Path, trace: Trace, unowned_bytes: int) -> list[str]:
         f"{totals.image_bytes:,} are page images.",
         "A listing has no CPU times or row locks, so they are assumed: set "
         "workload.cpu_per_txn, or fit it to pgbench runs with `sim predict --save`. "
-        "Every commit is taken to be synchronous.",
+        "It does not show synchronous_commit either; if that is off, set workload.async_share.",
     ]
+    if totals.unflushed_commits:
+        notes.append(
+            f"{totals.unflushed_commits:,} of its commits logged nothing else, as with unlogged or "
+            "temporary tables. PostgreSQL does not wait for those, so they set workload.async_share."
+        )
     if totals.image_bytes > totals.wal_bytes / 2:
         notes.append(
             f"warning: page images are {totals.image_bytes / totals.wal_bytes:.0%} of {path}. "
