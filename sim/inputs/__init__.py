@@ -13,27 +13,36 @@ from models.devices import BlockProfile
 from models.trace import Trace
 from sim.common.errors import InputError
 from sim.common.text import quote, read_head
+from sim.inputs.fio_text import RESULTS
+from sim.inputs.pasted import as_printed
 
 Kind = Literal["pg_test_fsync", "fio", "pg_waldump", "a CSV trace", "toml"]
 WORKLOAD_KINDS = ("pg_waldump", "a CSV trace")
 
+_METHOD = r"(?:open_datasync|fdatasync|fsync\w{0,20}|open_sync)"
 _SIGNS: dict[Kind, str] = {
-    "fio": r'^[^#\n]*"fio version"\s*:',
+    "fio": rf'^[^#\n]*(?:"fio version"\s*:|{RESULTS})',
     "pg_waldump": r"^[^#\n]{0,200}rmgr:\s+\S+\s+len \(rec/tot\):",
-    "pg_test_fsync": r"^[^\w\n#]{0,80}(open_datasync|fdatasync|fsync\w*|open_sync)[^\S\n]+[-\d]",
+    "pg_test_fsync": rf"^[^\w\n#]{{0,80}}{_METHOD}[^\S\n]+[-\d]"
+    rf"|^[^#=\n]{{0,80}}\b{_METHOD}[\s|*`]{{1,80}}\d+[.,]\d{{3}} \S+/",
 }
 _TOML = re.compile(r"""\[[\w.\[\]"' -]+\]\s*(#.*)?$|[\w."'-]+\s*=""")
 #: Output of the right programs in the wrong form.
 _NEAR_MISSES = {
     r"^Type\s+N\s+\(%\)\s+Record size": "pg_waldump's statistics; run it without --stats",
-    r"^\d;fio-\d|: \(groupid=\d+, jobs=": "fio's text output; run fio with --output-format=json",
+    r"^\d;fio-\d": "fio's terse output; run fio with --output-format=json, or with no format",
+    r'\\"fio version\\"': "fio's report inside a JSON string; take it out, as with `jq -r`",
+    r": \(g=\d+\): rw=": "the start of fio's output, and no results; did fio finish?",
+    r"fsync/fdatasync/sync_file_range:|\b(read|write): IOPS=": "only a part of fio's output; "
+    "give all of it, from the line with (g=0) on",
+    r"^ *tps = \d": "pgbench's output, which goes into a table of runs for `sim predict`",
     r"^pg_waldump: .*": "only a message of pg_waldump, and no records: {match}",
 }
 
 
 def recognise(path: Path) -> Kind | None:
     """What a file holds, judged by its first megabyte."""
-    head = read_head(path)
+    head = as_printed(read_head(path))
     for kind, sign in _SIGNS.items():
         if re.search(sign, head, re.MULTILINE):
             return kind
@@ -47,14 +56,14 @@ def recognise(path: Path) -> Kind | None:
 
 
 def read_device(paths: Sequence[Path], row: str | None = None) -> tuple[BlockProfile, list[str]]:
-    """A disk fitted to one output of pg_test_fsync, or to one or more JSON reports of fio."""
+    """A disk fitted to one output of pg_test_fsync, or to one or more reports of fio."""
     from sim.inputs.fio import read_fio
     from sim.inputs.fsync import read_pg_test_fsync
 
     kinds = [recognise(path) for path in paths]
     for path, kind in zip(paths, kinds, strict=True):
         if kind not in ("pg_test_fsync", "fio"):
-            raise _not_a(path, kind, "the output of pg_test_fsync or fio's JSON")
+            raise _not_a(path, kind, "the output of pg_test_fsync or fio")
     if kinds == ["pg_test_fsync"]:
         return read_pg_test_fsync(paths[0], row)
     if "pg_test_fsync" in kinds:
@@ -84,7 +93,7 @@ def _not_a(path: Path, kind: Kind | None, expected: str) -> InputError:
     if kind:
         flag = "--workload" if kind in WORKLOAD_KINDS else "--device"
         return InputError(f"{path} is from {kind}, which goes with {flag}; expected {expected}")
-    head = read_head(path)
+    head = as_printed(read_head(path))
     for sign, what in _NEAR_MISSES.items():
         if match := re.search(sign, head, re.MULTILINE):
             return InputError(f"{path} holds {what.format(match=quote(match[0]))}")

@@ -17,11 +17,13 @@ from sim.devicefit.block import (
     with_unmeasured_queue,
     with_values,
 )
-from sim.inputs.fio_jobs import Job, read_jobs
+from sim.inputs.fio_jobs import Job, Remarks, read_jobs
 from sim.inputs.fsync import SLOWEST_BYTES_PER_S
 
 MAX_MEASUREMENTS = 500
-_RECIPE = "fio --name=wal --rw=write --bs=8k --size=64m --fdatasync=1 --output-format=json"
+_RECIPE = (
+    "fio --name=wal --rw=write --bs=8k --size=64m --overwrite=1 --fdatasync=1 --output-format=json"
+)
 _DESCRIPTIONS = {
     "fdatasync": "synced writes",
     "dsync": "direct, synced writes",
@@ -40,15 +42,15 @@ _POOR_FIT = 0.2
 
 def read_fio(paths: Sequence[Path]) -> tuple[BlockProfile, list[str]]:
     """The disk that explains all the reports, and notes for the user."""
-    remarks: list[str] = []
+    remarks = Remarks()
     groups: dict[object, list[Job]] = defaultdict(list)
     for path in paths:
         for job in read_jobs(path, remarks):
             groups[job.group, job.op].append(job)
-    remarks = list(dict.fromkeys(remarks))
+    left_out = list(dict.fromkeys(remarks.left_out))
     files = "+".join(path.name for path in paths)
     if all(jobs[0].op == "read" for jobs in groups.values()):
-        reasons = " ".join(remark.removeprefix("warning: ") for remark in remarks[:3])
+        reasons = " ".join(left_out[:3])
         raise InputError(f"{files} has no job that measures writes. {reasons} Add one: {_RECIPE}")
     if len(groups) > MAX_MEASUREMENTS:
         raise InputError(f"{files} has {len(groups)} jobs; the limit is {MAX_MEASUREMENTS}")
@@ -66,7 +68,8 @@ def read_fio(paths: Sequence[Path]) -> tuple[BlockProfile, list[str]]:
     profile = fit_block(_with_tail(profile, measured), [point for _, point in measured], source)
 
     notes = [_describe(job, point, profile) for job, point in measured]
-    notes += _assumptions(profile, measured) + remarks
+    notes += _assumptions(profile, measured) + list(dict.fromkeys(remarks.notes))
+    notes += [f"warning: {reason}" for reason in left_out]
     return profile, notes + _cautions(profile, groups, measured)
 
 

@@ -155,13 +155,17 @@ def _one_run(path: Path, tables: list[_Table]) -> list[_Table]:
     for index, table in enumerate(tables[1:], 1):
         # Only its heading tells the table for two writes from another run's first table.
         differs = first.heading and table.heading not in ("", first.heading)
-        if index > 1 or not (_TWO.search(table.heading) or (differs and "one " not in table.heading)):
+        if index > 1 or not (
+            _TWO.search(table.heading) or (differs and "one " not in table.heading)
+        ):
             raise _second_run(path, table.line)
     return tables
 
 
 def _second_run(path: Path, number: int) -> InputError:
-    cause = "a second run of pg_test_fsync starts here; keep one run in each file, with its headings"
+    cause = (
+        "a second run of pg_test_fsync starts here; keep one run in each file, with its headings"
+    )
     return line_error(path, number, cause)
 
 

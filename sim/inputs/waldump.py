@@ -159,7 +159,11 @@ class _Parser:
     def totals(self) -> Totals:
         commits, aborts = self._ends[COMMIT], self._ends[ABORT]
         return Totals(
-            commits, aborts, self._records, self._wal_bytes, self._image_bytes,
+            commits,
+            aborts,
+            self._records,
+            self._wal_bytes,
+            self._image_bytes,
             # A filter may have removed a transaction's other records.
             unflushed_commits=self._commits.unflushed() if self._gaps * 100 < commits else 0,
             commits_per_s=self._commits.per_s(commits),
@@ -292,7 +296,7 @@ def _describe(path: Path, trace: Trace, unowned_bytes: int) -> list[str]:
     if totals.unflushed_commits:
         notes.append(
             f"{totals.unflushed_commits:,} of its commits logged nothing else, as with unlogged or "
-            "temporary tables. PostgreSQL does not wait for those, so they set workload.async_share."
+            "temporary tables. PostgreSQL does not wait for those; they set workload.async_share."
         )
     if totals.image_bytes > totals.wal_bytes / 2:
         notes.append(

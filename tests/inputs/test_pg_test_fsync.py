@@ -128,3 +128,40 @@ def test_a_bandwidth_from_the_second_table_has_a_range_for_the_report_to_vary(sa
     profile, _ = read_device([save(sample(ENGLISH))])
     low, high = profile.origin("write_bandwidth_bytes_per_s").plausible
     assert low < profile.write_bandwidth_bytes_per_s < high
+
+
+@pytest.mark.parametrize(
+    "paste",
+    [
+        lambda text: text,
+        lambda text: text.replace(">", "&gt;").replace("  ", "&nbsp; ").replace("\n", "<br>\n"),
+        lambda text: re.sub(r"(?m)^>", "2024-03-05T09:00:00Z", text),
+        lambda text: re.sub(r"(?m)^>", "[db1] out:", text),
+        lambda text: re.sub(r"(through) +", r"\1\n> ", text),
+        lambda text: re.sub(r"> +(\S+) +(\S+ ops/sec)(.*)", r"| **\1** | \2 | \3 |", text),
+    ],
+)
+def test_a_pasted_row_is_not_lost(paste, sample, save):
+    profile, notes = read_device([save(paste(sample("fsync-escaped.txt")))])
+    assert sync_us(profile) == pytest.approx(19_400, rel=0.001)
+    assert "A default server there uses open_datasync" in notes[-1]
+    assert "left out" not in "".join(notes)
+
+
+def test_a_row_that_cannot_be_read_gets_a_warning(sample, save):
+    _, notes = read_device([save(sample("fsync-escaped.txt").replace(r"c\_write", "cwrite"))])
+    assert any(re.match("warning: .* line 11: 'fsyncwritethrough 51.546", note) for note in notes)
+
+
+@pytest.mark.parametrize("without", ["nothing", "write", "Non-sync"])
+def test_a_second_run_is_refused_however_it_was_shortened(without, sample, save):
+    lines = sample("fsync-two-short.txt").splitlines(keepends=True)
+    text = "".join(line for line in lines if without not in line)
+    with pytest.raises(InputError, match="a second run"):
+        read_device([save(text)])
+
+
+def test_a_row_far_faster_than_fdatasync_gets_a_warning(sample, save):
+    path = save(sample("fsync-windows16.txt"))
+    assert "113 times as fast as fdatasync" in read_device([path], "open_datasync")[1][-1]
+    assert "warning" not in "".join(read_device([path])[1])

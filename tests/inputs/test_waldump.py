@@ -205,3 +205,55 @@ def test_a_long_listing_is_counted_whole_and_sampled_from_end_to_end(save):
     mean_bytes = sum(trace.record_bytes) / trace.transaction_count
     assert mean_bytes == pytest.approx(trace.totals.wal_bytes / 40_000, rel=0.07)
     assert "evenly spaced" in notes[-1]
+
+
+@pytest.mark.parametrize("name", ["xlogdump94.txt", "xlogdump96.txt"])
+def test_a_listing_from_before_version_10_is_refused(name, sample, save):
+    with pytest.raises(InputError, match=r"line 1: .* older than version 10"):
+        read_workload(save(sample(name)))
+
+
+@pytest.mark.parametrize("width", [60, 80, 100, 120])
+def test_wrapped_lines_are_refused_as_such(width, sample, save):
+    text = sample("waldump-pg15-tpcb.txt")
+    for wrapped in (re.sub(f"(.{{{width}}})", "\\1\n", text), sample("waldump-wrapped.txt")):
+        with pytest.raises(InputError, match="lines were wrapped"):
+            read_workload(save(wrapped))
+
+
+def test_a_quoted_listing_reads_as_the_plain_one(sample, save):
+    text = sample("waldump-pg15-savepoints-b.txt")
+    quoted = re.sub("(?m)^", "> ", text.replace("_", r"\_").replace("#", r"\#"))
+    assert read_workload(save(quoted)) == read_workload(save(text))
+
+
+def test_a_commit_that_logged_nothing_else_is_not_flushed(sample, save):
+    assert read_workload(save(sample("waldump-unlogged.txt")))[0].totals.unflushed_commits == 20
+    for name in (SAVEPOINTS, "waldump-pg15-tpcb.txt", "waldump-pg18-mixed.txt"):
+        assert read_workload(save(sample(name)))[0].totals.unflushed_commits == 0
+
+
+@pytest.mark.parametrize(
+    ("records", "unflushed"),
+    [
+        ([insert(60, 5), commit(6), commit(5)], 1),
+        ([commit(4), insert(60, 5), commit(5)], 0),
+        ([insert(60, 6), ("Transaction", 46, 5, commit(5)[3] + "; subxacts: 6")], 0),
+        ([("Transaction", 50, 5, commit(5)[3] + "; rels: base/5/9")], 0),
+    ],
+)
+def test_only_a_commit_with_no_work_before_it_counts_as_unflushed(records, unflushed, save):
+    assert read_workload(save(listing(*records)))[0].totals.unflushed_commits == unflushed
+
+
+@pytest.mark.parametrize(
+    ("last", "rate"),
+    [
+        ("00:00:00.500000 UTC; inval msgs: x", 4),
+        ("00:00:00.000000 UTC", 0),
+        ("01:00:01.000000 BST", 0),
+    ],
+)
+def test_the_rate_comes_from_the_times_of_the_commits(last, rate, save):
+    text = listing(commit(1), commit(2), ("Transaction", 34, 3, f"COMMIT 2026-01-01 {last}"))
+    assert read_workload(save(text))[0].totals.commits_per_s == rate
