@@ -19,7 +19,7 @@ def main() -> None:
             name: design.summary() + (" Needs PMEM." if design.needs_pmem else "")
             for name, design in DESIGNS.items()
         },
-        "Devices (--device), or a TOML file, pg_test_fsync's output or fio's JSON": {
+        "Devices (--device), or a TOML file or the output of pg_test_fsync or fio": {
             profile.name: f"{profile.kind}: {profile.description}" for profile in profiles
         },
         "Workloads (--workload), or a TOML file or pg_waldump's output": SUMMARIES,

@@ -17,7 +17,7 @@ Devices = Annotated[
     Option(
         "--device",
         metavar="D,...",
-        help="Profiles, TOML files, pg_test_fsync's output (FILE or FILE:ROW), or fio's JSON "
+        help="Profiles, TOML files, pg_test_fsync's output (FILE or FILE:ROW), or fio's output "
         "(FILE, A+B or a folder).",
     ),
 ]

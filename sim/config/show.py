@@ -78,7 +78,7 @@ def _with_totals(part: Part) -> Part:
     trace = getattr(part.value, "trace", None)
     if trace is None:
         return part
-    totals = ", ".join(f"{name} = {count}" for name, count in vars(trace.totals).items())
+    totals = ", ".join(f"{name} = {round(count, 1)}" for name, count in vars(trace.totals).items())
     return replace(part, notes=(f"Read: {totals}", *part.notes))
 
 
@@ -111,7 +111,7 @@ def _kind_of(name: str) -> str:
         return _kind_of_toml(Path(name))
     if found is None:
         raise InputError(
-            f"{name} is not TOML, fio's JSON, or the output of pg_test_fsync or pg_waldump. "
+            f"{name} is not TOML, or the output of fio, pg_test_fsync or pg_waldump. "
             "After --device or --workload, the error says where reading stops"
         )
     return "workload" if found in inputs.WORKLOAD_KINDS else "device"

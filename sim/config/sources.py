@@ -169,5 +169,8 @@ def _workload(choice: Choice, depth: int) -> Part:
             )
         return _read_from([path], _defined(_workload, start, depth + 1), notes)
     trace, notes = inputs.read_workload(path)
-    base = str(path.resolve())
-    return Part(Workload(trace=trace), _LISTING_ORIGINS, path.name, base, tuple(notes), (path,))
+    workload, origins = Workload(trace=trace), dict(_LISTING_ORIGINS)
+    if unflushed := trace.totals.unflushed_commits:
+        workload = replace(workload, async_share=unflushed / trace.totals.commits)
+        origins["async_share"] = Origin("measured", f"commits in {path.name} that logged nothing")
+    return Part(workload, origins, path.name, str(path.resolve()), tuple(notes), (path,))

@@ -51,7 +51,7 @@ class Remarks:
 
 def read_jobs(path: Path, remarks: Remarks) -> list[Job]:
     """The jobs that measure a disk. `remarks` is told of the others."""
-    read = [_Reading(path, entry, remarks) for entry in _entries(path)]
+    read = [_Reading(path, entry, remarks) for entry in _entries(path, remarks)]
     copies = Counter((each.group, each.name) for each in read)
     found = [(each, each.jobs(copies[each.group, each.name])) for each in read]
     left_out = {each.group for each, own in found if not own and each.uses_disk()}
@@ -64,17 +64,19 @@ def read_jobs(path: Path, remarks: Remarks) -> list[Job]:
     return [job for _, own in found for job in own]
 
 
-def _entries(path: Path) -> list[Entry]:
+def _entries(path: Path, remarks: Remarks) -> list[Entry]:
     raw = read_text(path)
-    # A backslash means something in JSON, so only a quoted report is cleaned.
     text = as_printed(raw)
+    # A backslash means something in JSON, so a report is cleaned only if it has to be.
     entries = json_entries(path, raw if re.search(r'^[ \t]*"fio version"', raw, re.M) else text)
     # `--output-format=normal,json` prints each job twice.
     seen = {_identity(entry) for entry in entries}
-    for entry in text_entries(path, text):
-        if entry.jobname != "All clients" and _identity(entry) not in seen:
-            entry.host = "text"
-            entries.append(entry)
+    try:
+        entries += [entry for entry in text_entries(path, text) if _identity(entry) not in seen]
+    except InputError as error:
+        if not entries:
+            raise
+        remarks.notes.append(f"Only the JSON was read. {error}.")
     if not entries:
         raise InputError(f"{path} has no results of a job; did fio finish?")
     return entries
@@ -145,7 +147,9 @@ class _Reading:
         if not self._known:
             return self._write_of_unknown_kind(writes)
         if not (self._is_on("sync") or self._is_direct()):
-            return self._skip("its writes are neither direct nor synced, so they time the page cache")
+            return self._skip(
+                "its writes are neither direct nor synced, so they time the page cache"
+            )
         if self._reached_disk("write", writes) is False:
             self._warn("hardly waited for a disk. Its file may be in memory, or O_DIRECT ignored.")
         if not self._is_on("sync"):
@@ -172,7 +176,9 @@ class _Reading:
         return self._job(writes, "direct")
 
     def _read(self, reads: Side) -> list[Job]:
-        if not (self._is_direct() if self._known else self._reached_disk("read", reads)):
+        if not self._known and not self._reached_disk("read", reads):
+            return self._skip(f"nothing shows that its reads were direct. {_ADD_OPTIONS}")
+        if self._known and not self._is_direct():
             return self._skip("its reads are not direct, so they may time the page cache")
         if not self._options.get("rw", self._options.get("readwrite", "")).startswith("rand"):
             return self._skip("its reads are sequential, and only random reads are modelled")
@@ -193,6 +199,8 @@ class _Reading:
         else:
             between_ns = self._threads * 1e9 / writes.per_s - writes.mean_ns
             batch = max(1, round(sync_ns / between_ns)) if between_ns > 0 else 1
+            if batch > 1:
+                self._note(f"it does not count its syncs; its rate means one for {batch} writes.")
         if sync_ns and writes.mean_ns and not self._is_async():
             return self._job(writes, op, batch, sync_ns)
         depth = max(1, self._depth() / batch)

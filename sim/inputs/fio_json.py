@@ -100,7 +100,9 @@ class _Job:
         if isinstance(shared, list):
             # Since version 3.39 each client has its own.
             clients = (options for options in shared if isinstance(options, dict))
-            shared = next((o for o in clients if f"{o.get('hostname')}:{o.get('port')}" == host), {})
+            shared = next(
+                (o for o in clients if f"{o.get('hostname')}:{o.get('port')}" == host), {}
+            )
         for options in (shared, job.get("job options")):
             if isinstance(options, dict):
                 entry.options |= {key: str(value).strip().lower() for key, value in options.items()}

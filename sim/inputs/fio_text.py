@@ -61,10 +61,13 @@ def text_entries(path: Path, text: str) -> list[Entry]:
         line, counted = line + text.count("\n", counted, start.start()), start.start()
         body = text[start.end() : min(end, start.end() + _MAX_ENTRY_CHARS)]
         run, name = runs[-1], (start["name"] or "").strip()
+        if start[3] and name == "All clients":
+            cause = "the text does not say which client ran each job; use --output-format=json"
+            raise line_error(path, line, cause)
         if start[3]:
             pid = re.search(r"pid=(\d+)", body)
             entry = _entry(path, line, run, name, start, body)
-            run.entries[entry.host, name, entry.group, pid[1] if pid else line] = entry
+            run.entries[name, entry.group, pid[1] if pid else line] = entry
             if disks := _DISK.findall(body):
                 _add_disks(run, disks)
             continue
@@ -105,7 +108,7 @@ def _command(text: str) -> dict[str, dict[str, str]]:
 
 def _entry(path: Path, line: int, run: _Run, name: str, start: re.Match[str], body: str) -> Entry:
     group, threads, error = start[3], int(start[4]), start[5]
-    entry = Entry(name, run.index, "", group, "" if int(error) == 0 else error, threads=threads)
+    entry = Entry(name, run.index, "text", group, "" if int(error) == 0 else error, threads=threads)
     entry.options = dict(run.commanded.get(name, {}))
     # An option may be a shell's variable.
     entry.options_are_known = name in run.commanded and not any(
@@ -128,7 +131,10 @@ def _entry(path: Path, line: int, run: _Run, name: str, start: re.Match[str], bo
         index = int(side == "write")
         low, high = sizes[index] if index < len(sizes) else ("", "?")
         block_bytes = size_bytes(low) if low == high else None
-        if side != "trim" and (read := _side(path, line, figures, block_bytes, total[index])):
+        # With `unified_rw_reporting=both`, "mixed" only repeats the others.
+        if side == "trim" or (side == "mixed" and entry.sides):
+            continue
+        if read := _side(path, line, figures, block_bytes, total[index]):
             entry.sides[side] = read
     if not parts and not entry.error and not issued:
         raise line_error(path, line, "the job's results are cut short")

@@ -35,7 +35,7 @@ def test_a_synced_write_takes_the_writes_latency_plus_the_syncs(sample, save):
     assert time_us(profile, "fdatasync", 2300) == pytest.approx(196.6, rel=0.01)
     assert profile.p99_ratio == pytest.approx(305152 / 188056, rel=0.001)
     assert "196.6 us" in notes[0]
-    assert not any(note.startswith("warning") for note in notes)
+    assert ["without --overwrite=1" in n for n in notes if n.startswith("warning")] == [True]
 
 
 def test_the_saved_form_changes_nothing(sample, save, saved_form):

@@ -40,7 +40,7 @@ def test_figures_quoted_in_a_comment_leave_a_file_toml(save):
         (b"one\ntwo\x00" + bytes(50), "line 2: a zero byte"),
         (gzip.compress(bytes(range(32, 127)) * 50)[:-30], "incomplete compressed"),
         (b"Type        N      (%)     Record size      (%)\n", "without --stats"),
-        (b"wal: (groupid=0, jobs=1): err= 0: pid=1\n", "--output-format=json"),
+        (b"3;fio-3.33;wal;0;0\n", "--output-format=json"),
         (b"pg_waldump: error: could not open file\n", "could not open file"),
     ],
 )

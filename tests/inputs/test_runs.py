@@ -94,3 +94,8 @@ def test_what_could_be_misread_is_refused_with_its_line(text, cause, save):
 def test_a_row_that_may_have_skipped_a_cell_gets_a_warning(row, warned, save):
     _, notes = read_runs(save(f"{HEADER}\n{row}\n"))
     assert any("line 2: fewer cells" in note for note in notes) == warned
+
+
+def test_pgbenchs_own_output_is_named_with_what_it_lacks(sample, save):
+    with pytest.raises(InputError, match=r"pgbench's output, which lacks .* sync time"):
+        read_runs(save(sample("pgbench-text.txt")))

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+import sim
 from models.trace import FORK_MASK, HAS_IMAGE, WILL_INIT, Totals
 from sim.common.errors import InputError
 from sim.inputs import read_workload
@@ -257,3 +258,10 @@ def test_only_a_commit_with_no_work_before_it_counts_as_unflushed(records, unflu
 def test_the_rate_comes_from_the_times_of_the_commits(last, rate, save):
     text = listing(commit(1), commit(2), ("Transaction", 34, 3, f"COMMIT 2026-01-01 {last}"))
     assert read_workload(save(text))[0].totals.commits_per_s == rate
+
+
+def test_unlogged_work_gains_nothing_from_persistent_memory(sample, save):
+    path = save(sample("waldump-unlogged.txt"))
+    options = {"design": "stock", "clients": 1, "replications": 1, "jobs": 1}
+    rows = sim.sweep(workload=path, device=["ebs-gp3", "optane-100"], **options)
+    assert rows["tps"][0] == pytest.approx(rows["tps"][1], rel=0.03)

@@ -75,7 +75,14 @@ class RunsFile:
 def read_runs(path: Path, text: str | None = None) -> tuple[RunsFile, list[str]]:
     """The runs in a CSV file, or in `text` that goes by that name, and notes for the user."""
     notes: list[str] = []
-    table = read_table(path, text or read_text(path, notes), COLUMNS, _canonical)
+    text = text or read_text(path, notes)
+    if re.search(r"^[> ]{0,9}tps = \d", text[:100_000], re.MULTILINE):
+        raise InputError(
+            f"{path} is pgbench's output, which lacks the server's cores, its sync time (from "
+            "pg_test_fsync) and its commit_delay. Write a CSV file with one row for each run, and "
+            f"the columns {', '.join(COLUMNS)}"
+        )
+    table = read_table(path, text, COLUMNS, _canonical)
     _check_header(path, table)
     if len(table.rows) > MAX_RUNS:
         raise InputError(f"{path} has more than {MAX_RUNS:,} runs, the limit")
