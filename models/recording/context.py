@@ -92,7 +92,7 @@ class RecordingContext(Context):
         if not padding and start < end:
             size_bytes = min(self._asked_bytes, end - start)
             self._asked_bytes -= size_bytes
-            self._open.append(Record(start, end, self._label, size_bytes))
+            self._open.append(Record(start, end, self._label, size_bytes, self._moment()))
             self._recording.records.append(self._open[-1])
 
     def unlock(self, lock: Lock) -> None:

@@ -61,6 +61,7 @@ class Record:
     process: str
     #: Bytes beyond the size that was asked for count as padding, unless something stores them.
     size_bytes: int
+    reserved: Moment
     copies: list[Copy] = field(default_factory=list)
     #: When bytes that no call copies are taken to be in place: at the inserter's next unlock, or
     #: when `insert` returns.

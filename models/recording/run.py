@@ -14,6 +14,7 @@ from models.recording.events import Recording
 from models.server.clients import Clients
 from models.server.meter import Meter
 from models.server.transactions import Source
+from models.server.wal_writer import WalWriter
 from models.settings.config import KIB, PAGE_BYTES, Config, Host, Workload
 from models.wal.log import Horizon, Log
 
@@ -27,6 +28,8 @@ _SMALL_BYTES = 128
 _LARGEST_RECORD_BYTES = (_SMALL_BYTES, 24 * KIB, KIB, 12 * KIB)
 _DELAY_SHARES = (0.1, 0.25, 0.5)
 _TRANSACTIONS = 20
+#: Later runs also try what is slow to record, and what few designs treat apart.
+_PLAIN_RUNS, _MANY_CLIENTS, _HUGE_BYTES = 24, 12, 160 * KIB
 
 
 def small(config: Config) -> Config:
@@ -43,10 +46,16 @@ def small(config: Config) -> Config:
         nv_buffer_size_bytes=32 * KIB if spills else 96 * KIB,
         commit_siblings=min(wal.commit_siblings, 1),
         full_page_writes=False,
+        checkpoint_timeout_ns=0,
+        writer="on" if config.has_wal_writer else "auto",
+        writer_delay_ns=50_000,
+        writer_flush_after_bytes=min(wal.writer_flush_after_bytes, PAGE_BYTES),
     )
     device = load_profile(DEVICES[config.device.kind])
     host = Host(round_trip_ns=500)
-    workload = Workload(cpu_per_txn_ns=2000, cpu_variation=1)
+    workload = Workload(
+        cpu_per_txn_ns=2000, cpu_variation=1, async_share=0.3 * config.has_wal_writer
+    )
     kept = Config(config.design, device, workload, 1, host, wal, config.aio)
     return replace(kept, design_settings=config.design_settings)
 
@@ -56,18 +65,20 @@ def record(
 ) -> Recording:
     """The run of that number. A design's own error ends it, and is part of the recording.
 
-    `short`: only records of the smallest class of sizes.
+    `short`: only small records and few clients, for a `recover` that is costly to search.
     """
-    config, seed = _point(config, number), seed << 20 | number
+    config, seed = _point(config, number, short=short), seed << 20 | number
     start = _start(design)
     share, longest_ns = _DELAY_SHARES[number % 3], _LONGEST_DELAY_NS[config.device.kind]
     machine = RecordingMachine(config, seed, start, share, longest_ns)
     log, recording = Log(config, machine, Horizon(start, 1 << 40)), machine.recording
     try:
-        largest = _SMALL_BYTES if short else config.workload.record_size_bytes
-        built = _Recorded(Checked(design(log)), recording, largest, seed)
-        meter = Meter(machine, log, 1, _TRANSACTIONS - 1, None)
-        Clients(built, Source(config).transactions(seed, checkpoints=True), meter, None).start()
+        checked = Checked(design(log))
+        built = _Recorded(checked, recording, config.workload.record_size_bytes, seed)
+        # Asynchronous commits and the writer's flushes promise nothing, so they bypass `built`.
+        writer = WalWriter(built, checked.commit) if config.has_wal_writer else None
+        meter = Meter(machine, log, 1, max(_TRANSACTIONS, 3 * config.clients) - 1, None)
+        Clients(built, Source(config).transactions(seed, checkpoints=True), meter, writer).start()
         machine.scheduler.run(log.progress)
     except Exception as error:
         recording.error = error
@@ -79,9 +90,9 @@ def record(
     return recording
 
 
-def restarted(design: type[Design], config: Config, number: int) -> Design:
-    """The design as it is built after a crash in that run: it remembers nothing."""
-    config, start = _point(config, number), _start(design)
+def restarted(design: type[Design], config: Config, clients: int) -> Design:
+    """The design as it is built after a crash: it remembers nothing."""
+    config, start = replace(small(config), clients=clients), _start(design)
     machine = Machine(Scheduler(config.host, 0), config.device, 0, start)
     return design(Log(config, machine, Horizon(start, 1 << 40)))
 
@@ -93,16 +104,24 @@ def _start(design: type[Design]) -> int:
     return 0 if hasattr(design, "recover") else PAGE_BYTES
 
 
-def _point(config: Config, number: int) -> Config:
+def _point(config: Config, number: int, *, short: bool) -> Config:
     config = small(config)
+    clients = _CLIENTS[number % len(_CLIENTS)]
+    largest = _LARGEST_RECORD_BYTES[number % len(_LARGEST_RECORD_BYTES)]
+    if short:
+        largest = _SMALL_BYTES
+    elif number >= _PLAIN_RUNS and number % 8 == 0:
+        clients = _MANY_CLIENTS
+    elif number >= _PLAIN_RUNS and number % 8 == 1:
+        largest = _HUGE_BYTES
     workload = replace(
         config.workload,
-        records=1 + number % 2,
+        records=1 + number // 2 % 2,
         hot_rows=_HOT_ROWS[number % len(_HOT_ROWS)],
-        record_size_bytes=_LARGEST_RECORD_BYTES[number % len(_LARGEST_RECORD_BYTES)],
+        record_size_bytes=largest,
     )
-    host = replace(config.host, cores=2) if number % 6 == 5 else config.host
-    return replace(config, workload=workload, host=host, clients=_CLIENTS[number % len(_CLIENTS)])
+    host = replace(config.host, cores=2) if number % 11 == 5 else config.host
+    return replace(config, workload=workload, host=host, clients=clients)
 
 
 class _Recorded(Design):
@@ -137,7 +156,9 @@ class _Recorded(Design):
         assert isinstance(ctx, RecordingContext)
         own = furthest(self._ends.pop(ctx))
         holders = [row.inherited[0] for row in ctx.rows if row.inherited]
-        dependencies = furthest(each for holder in holders for each in self._promises[holder])
+        dependencies = furthest(
+            each for holder in holders for each in self._promises.get(holder, [holder])
+        )
         self._promises[position] = own + dependencies
         yield from self._design.commit(ctx, position)
         ctx.acknowledge(self._commit_source, own, dependencies)

@@ -38,9 +38,10 @@ def advise(replay: Replay, broken: Broken) -> Advice:
     stores = [store for store in broken.seen.values() if store]
     pointers = [store for store in stores if (store.value or 0) > cell.start] or stores
     deadline = broken.ack or max(pointers, key=lambda store: store.at, default=None)
-    if deadline is None or cell.kind == "void":
+    record = cell.record
+    if deadline is None or record is None or record.reserved.order > deadline.at.order:
         return Advice(
-            "wrong recovery: `recover` returns an end that it has no ground for. Return a position "
+            "wrong end: `recover` returns an end that no stored record reaches. Return a position "
             "that was stored after its records were durable, or one that `image.intact` confirms.",
             tuple(pointers),
         )
@@ -140,7 +141,7 @@ class _Fate:
             if not by_client or secured.issued < deadline.at or not (own or self._is_ours(store)):
                 return self._missing_wait(secured)
         if store.kind == "write":
-            if secured and secured.issued < deadline.at:
+            if secured and secured.issued.order < deadline.at.order:
                 return self._missing_wait(secured)
             text = f"missing sync: {_the(store)} needs `yield from ctx.sync()` after it"
         elif after:
@@ -177,6 +178,8 @@ class _Fate:
             text += _WAIT_FOR_INSERTS
         else:
             text += "Wait for it."
+        if event.kind == "fence" and event.issued > deadline.at:
+            text += " Or let that process fence sooner: no other's fence completes its flushes."
         if event.issued.order < deadline.at.order:
             text += " If an attribute tells others of it, set that only after `ctx.catch_up()`."
         return Advice(text, (event, deadline))
@@ -230,9 +233,12 @@ class _Fate:
 
     def _owns_bytes(self, event: Event) -> bool:
         """Whether an operation seems meant for these bytes, and missed them."""
+        cell = self._cell
+        if cell.record and event.issued.order < cell.record.reserved.order:
+            return False
         if event.kind == "flush":
-            return event.start <= self._cell.start < event.end
-        return not is_copied(self._cell, event) and self._is_current(event)
+            return event.start <= cell.start < event.end
+        return not is_copied(cell, event)
 
     def _is_current(self, event: Event) -> bool:
         """Whether its process acknowledged nothing between it and the deadline."""

@@ -53,7 +53,8 @@ def check_design(
         if not is_durable(found, config):
             raise crashsim.CheckError(f"{found.__name__} sets `durable = False`: nothing to check")
         reports.append(Search(found, config, seed).run(runs))
-    return combined(reports, "\n".join(map(str, reports)))
+    warnings = list(dict.fromkeys(each for report in reports for each in report.warnings))
+    return replace(combined(reports, "\n".join(map(str, reports))), warnings=warnings)
 
 
 def _find(design: object) -> type[Design]:

@@ -17,7 +17,7 @@ class NeedsTears(BaseException):
 
 
 class NeedsShortLog(BaseException):
-    """Ends a search, to be repeated with small records."""
+    """Ends a search, to be repeated with small records and few clients."""
 
 
 class Image:

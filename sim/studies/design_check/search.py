@@ -8,6 +8,7 @@ from html import escape
 from typing import Any
 
 import crashsim
+from crashsim._search import drawing
 from crashsim._search.report import _shorten
 from models.designs import Design, describe_failure
 from models.machine.engine import DesignError
@@ -17,12 +18,13 @@ from models.settings.config import Config
 from rust_core import Region
 from sim.studies.design_check.advice import Advice, advise
 from sim.studies.design_check.cells import STORES
+from sim.studies.design_check.coverage import unreached
 from sim.studies.design_check.image import Image, NeedsShortLog, NeedsTears
 from sim.studies.design_check.promise import Broken, Promise
 from sim.studies.design_check.replay import Replay
 
 #: Recoveries for one recording. A count, so that a verdict does not depend on the machine's speed.
-_MAX_RECOVERIES = 300_000
+_MAX_RECOVERIES = 50_000
 #: Errors of `recover` that are slips in its code, and say nothing of the state that it was given.
 _SLIPS = (DesignError, NameError, AttributeError, TypeError)
 _ABSTRACT = "Records are abstract: this proves the protocol, not a byte format."
@@ -60,7 +62,7 @@ class Search:
             recording = record(self.design, self.config, number, self.seed, short=self._short)
             try:
                 if recording.events:
-                    self._searched.append((recording, self._search(recording, number)))
+                    self._searched.append((recording, self._search(recording)))
             except NeedsTears:
                 self._torn = True
                 continue
@@ -71,9 +73,9 @@ class Search:
                 raise self._no_verdict(recording.error, recording) from recording.error
         return self._report()
 
-    def _search(self, recording: Recording, number: int) -> crashsim.Report:
+    def _search(self, recording: Recording) -> crashsim.Report:
         __tracebackhide__ = True
-        recover = getattr(restarted(self.design, self.config, number), "recover", None)
+        recover = getattr(restarted(self.design, self.config, recording.clients), "recover", None)
         replay = Replay(recording, metadata=recover is not None, torn=self._torn)
         promise = Promise(replay, recover)
 
@@ -81,13 +83,22 @@ class Search:
             promise.hold(Image(replay, mem, short=self._short), len(acked))
 
         try:
-            return crashsim.check(
+            report = crashsim.check(
                 *(replay.program, hold, replay.size_bytes, "word", replay.setup),
                 max_runs=_MAX_RECOVERIES,
                 max_seconds=None,
             )
         except crashsim.CrashViolation as violation:
             cause, acks = violation.__cause__, len(violation.acked)
+        else:
+            if not (report.exhaustive or self._short):
+                raise NeedsShortLog
+            if not report.exhaustive:
+                raise crashsim.CheckError(
+                    f"{self._subject()} is unchecked: `recover` tells apart over "
+                    f"{_MAX_RECOVERIES:,} states of one run. A sample of them showed no violation"
+                )
+            return report
         assert cause
         if isinstance(cause, _SLIPS):
             raise self._no_verdict(cause, recording) from cause
@@ -112,7 +123,10 @@ class Search:
         violation = DesignViolation(_shorten("\n".join(lines)))
         violation.model, violation.crashes, violation.advice = "word", 1, [_shorten(advice.text)]
         violation.acked = [ack.own[-1] for ack in replay.acks[:acks]]
-        violation.lost, violation.survived = [], []
+        seen = list(cause.seen.values()) if isinstance(cause, Broken) else []
+        stores = [event for event in named if event.kind in STORES]
+        violation.lost = [_as_crashsim(event) for event in stores if event not in seen]
+        violation.survived = [_as_crashsim(event) for event in stores if event in seen]
         return violation
 
     def _no_verdict(self, error: BaseException, recording: Recording) -> crashsim.CheckError:
@@ -136,11 +150,6 @@ class Search:
                 "and has no `recover` to say what that means after a crash. Give the store a "
                 "`value=`, and define `recover(self, image)`"
             )
-        if not all(report.exhaustive for report in reports):
-            raise crashsim.CheckError(
-                f"{self._subject()} is unchecked: no violation was found, but `recover` tells "
-                f"apart over {_MAX_RECOVERIES:,} states of one run, so they were only sampled"
-            )
         points = sum(report.crash_points for report in reports)
         commits = sum(e.kind == "ack" for recording in recordings for e in recording.events)
         largest = max(each.end - each.start for r in recordings for each in r.records)
@@ -150,7 +159,12 @@ class Search:
             f"{max(r.clients for r in recordings)} clients and records of up to {largest:,} "
             f"bytes. The runs are a sample of the timings. {_ABSTRACT}"
         )
-        return combined(reports, text)
+        warnings = [
+            f"no run reached the {name} at {_shorten(source)}, so it is not checked"
+            for name, source in unreached(self.design, recordings)
+        ]
+        text += "".join(f"\nwarning: {warning}" for warning in warnings)
+        return replace(combined(reports, text), warnings=warnings)
 
 
 def combined(reports: Sequence[crashsim.Report], text: str) -> crashsim.Report:
@@ -172,6 +186,13 @@ def combined(reports: Sequence[crashsim.Report], text: str) -> crashsim.Report:
 def _metadata_store(recordings: tuple[Recording, ...]) -> Event | None:
     stores = ((r, event) for r in recordings for event in r.events if event.kind in STORES)
     return next((e for r, e in stores if e.start < e.end <= r.logs[0][0]), None)
+
+
+def _as_crashsim(event: Event) -> drawing.Event:
+    """Its thread is the client's number, or -1 for a background process."""
+    number = event.process.removeprefix("client ")
+    place = event.start, event.end - event.start, _shorten(event.source)
+    return drawing.Event(event.kind, int(number) if number.isdigit() else -1, *place, 0, [], [])
 
 
 def _listed(event: Event) -> list[str]:

@@ -48,6 +48,6 @@ def default_runs(design: type[Design]) -> int:
 def is_durable(design: type[Design], config: Config) -> bool:
     """An instance may decide that, from its settings."""
     try:
-        return bool(restarted(design, config, 0).durable)
+        return bool(restarted(design, config, 1).durable)
     except Exception:
         return True  # The search meets the same error, and reports it.
