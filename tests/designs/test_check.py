@@ -60,9 +60,13 @@ def point(device="optane-100", **sections):
 def test_a_correct_design_gets_a_report_that_states_its_coverage(variant):
     report = sim.check_design(variant(), runs=RUNS)
     assert isinstance(report, crashsim.Report)
-    assert report.all_states and not report.exhaustive and not report.warnings
-    assert report.schedules == RUNS and report.crash_points > 20 * RUNS
-    assert f"{RUNS} runs" in str(report) and "not a byte format" in str(report)
+    assert report.all_states
+    assert not report.exhaustive
+    assert not report.warnings
+    assert report.schedules == RUNS
+    assert report.crash_points > 20 * RUNS
+    assert f"{RUNS} runs" in str(report)
+    assert "not a byte format" in str(report)
     assert report == sim.check_design(variant(), runs=RUNS)
     assert report != sim.check_design(variant(), runs=RUNS, seed=1)
 
@@ -103,11 +107,21 @@ def test_a_fault_is_unsafe_and_its_advice_names_the_lines(variant, changes, advi
     assert blamed(error)[: len(lines)] == lines
 
 
+def test_the_docs_show_a_real_report_and_a_call_that_runs(variant, monkeypatch, capsys):
+    page, path = (DOCS / "designs.md").read_text("utf-8"), variant(FIRST_FENCE, "pass")
+    monkeypatch.chdir(path.parent)
+    shown = str(violation(path)).replace("mine.py", "tail_pointer.py")
+    assert re.sub(r" *[\d.]+ us", "", shown) in re.sub(r" *[\d.]+ us", "", page)
+    exec(re.findall(r"```python\n(.*?)```", page, re.S)[-1], {})
+    assert "Stock on a block device: no violation" in capsys.readouterr().out
+
+
 def test_a_violation_lists_its_stores_and_survives_pickling(variant):
     error = pickle.loads(pickle.dumps(violation(variant(FIRST_FENCE, "pass"))))
     assert [(each.kind, each.offset) for each in error.lost] == [("ntstore", 0)]
     assert [(each.kind, each.offset) for each in error.survived] == [("store", -64)]
-    assert RECORD in str(error) and "mine.py:" in error._repr_html_()
+    assert RECORD in str(error)
+    assert "mine.py:" in error._repr_html_()
 
 
 def test_a_tail_that_is_stored_outside_the_lock_can_go_backwards(variant):
@@ -122,7 +136,7 @@ def test_a_tail_that_is_stored_outside_the_lock_can_go_backwards(variant):
     [
         "return image.intact_end()",
         "end = 0\n        while image.intact(end, end + 8): end += 8\n        return end",
-        "end = image.word(TAIL)\n        return end if image.intact(0, end) else image.intact_end()",
+        "return end if image.intact(0, end := image.word(TAIL)) else image.intact_end()",
     ],
 )
 def test_a_recovery_that_verifies_records_needs_no_fence_before_the_tail(variant, recover):
@@ -153,7 +167,8 @@ ON_FILES = (
 
 def test_metadata_in_a_file_needs_a_sync_before_it(variant):
     report = sim.check_design(variant(*ON_FILES, FIRST_FENCE, "yield from ctx.sync()"), runs=4)
-    assert "on PMEM" in str(report) and "on a block device" in str(report)
+    assert "on PMEM" in str(report)
+    assert "on a block device" in str(report)
     error = violation(variant(*ON_FILES, FIRST_FENCE, "pass"), device="hdd")
     assert error.advice[0].startswith("missing sync")
 

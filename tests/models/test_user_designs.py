@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 from models.designs import load_design
-from models.designs.interface import DesignContext, DesignLog
+from models.designs.interface import DesignContext, DesignImage, DesignLog
 from models.params import ConfigError
 from models.server.result import pool
 from models.simulate import simulate
 
 PAGE = (Path(__file__).parents[2] / "docs" / "designs.md").read_text(encoding="utf-8")
-EXAMPLE, FROM_PARTS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+EXAMPLE, FROM_PARTS, *_ = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.fixture
@@ -41,7 +41,9 @@ def test_a_file_keeps_its_text(saved, head, encoding):
     assert load_design(saved(text, encoding)).summary().startswith("Une écriture")
 
 
-@pytest.mark.parametrize(("name", "protocol"), [("ctx", DesignContext), ("log", DesignLog)])
+@pytest.mark.parametrize(
+    ("name", "protocol"), [("ctx", DesignContext), ("log", DesignLog), ("image", DesignImage)]
+)
 def test_the_docs_describe_exactly_what_a_design_may_call(name, protocol):
     promised = {key for key in (*vars(protocol), *protocol.__annotations__) if key[0] != "_"}
     assert set(re.findall(rf"\b{name}\.(?!md\b)(\w+)", PAGE)) == promised

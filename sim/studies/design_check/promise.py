@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from numbers import Integral
 
+from models.designs.interface import DesignImage
 from models.machine.engine import DesignError
 from models.machine.ledger import log_number
 from models.recording.events import Event
@@ -27,7 +28,7 @@ class Broken(AssertionError):
 class Promise:
     """`recover` is the design's. Without one, a log ends at its first record that is not intact."""
 
-    def __init__(self, replay: Replay, recover: Callable[[Image], object] | None) -> None:
+    def __init__(self, replay: Replay, recover: Callable[[DesignImage], object] | None) -> None:
         self._replay, self._recover = replay, recover
         self._starts = [start for start, _ in replay.recording.logs]
         #: How far recovery must reach in each log, after each number of acknowledgements.
