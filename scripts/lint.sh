@@ -4,7 +4,11 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 cargo fmt --all --check
-cargo fmt --check --manifest-path rust_core/fuzz/Cargo.toml
+# These crates are outside the workspace, so that users never build their dependencies.
+outside=(rust_core/fuzz/Cargo.toml rust_core/disk-bench/Cargo.toml)
+for manifest in "${outside[@]}"; do
+    cargo fmt --check --manifest-path "$manifest"
+done
 uv run ruff format --check
 uv run ruff check
 uv run lint-imports --no-cache
@@ -13,5 +17,7 @@ uv run python -m mypy.stubtest rust_core --allowlist scripts/stubtest-allowlist.
 # The binding's build script looks for a Python.
 uv run cargo clippy --locked --workspace --all-targets -- -D warnings
 RUSTFLAGS="--cfg loom" cargo clippy --locked --package pmwal --test loom --target-dir target/loom -- -D warnings
-cargo clippy --locked --manifest-path rust_core/fuzz/Cargo.toml --target-dir target -- -D warnings
+for manifest in "${outside[@]}"; do
+    cargo clippy --locked --manifest-path "$manifest" --target-dir target -- -D warnings
+done
 RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps
