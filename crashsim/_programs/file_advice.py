@@ -1,7 +1,7 @@
 """A folder's crash in words: the calls that it lost and kept, and the sync that is missing."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -19,9 +19,17 @@ _SHOWN_OUTPUT_CHARS = 40
 
 
 def describe(
-    history: History, files: Sequence["_RecordedFile"], moment: int, pending: Pending, lost: Lost
+    history: History,
+    files: Sequence["_RecordedFile"],
+    moment: int,
+    pending: Pending,
+    lost: Lost,
+    is_needed: Callable[[list[Effect]], bool],
 ) -> str:
-    """The advice takes it that the crash was shrunk, so that its last step relies on the loss."""
+    """The advice takes it that the crash was shrunk, so that its last step relies on the loss.
+
+    `is_needed` says whether the failure depends on the survival of one call's effects.
+    """
     words = _Words(history.steps, files)
     if moment == 0:
         return (
@@ -31,7 +39,13 @@ def describe(
     lost_calls = _by_call([effect for effect in pending.changes if effect in lost])
     kept_calls = _by_call([effect for effect in pending.changes if effect not in lost])
     lines = [f"crash: power cut after {words.step(moment - 1)}"]
-    lines += words.listed("lost", lost_calls) + words.listed("survived", kept_calls)
+    # Any one of several calls may be enough, so what is not listed may still play a part.
+    needed = [call for call in reversed(kept_calls.items()) if is_needed(call[1])]
+    lines += words.listed("lost", lost_calls) + words.listed("survived", dict(reversed(needed)))
+    if others := len(kept_calls) - len(needed):
+        lines.append(
+            f"  survived  {others} {'other ' * bool(needed)}unsynced call{'s' * (others > 1)}"
+        )
     if any(e.hides in pending.all - lost and e.hides.kind == "garbage" for e in lost if e.hides):
         lines.append("  A sector whose first write was lost holds garbage.")
     advice = [words.advice(effects, moment, kept_calls) for effects in lost_calls.values()]

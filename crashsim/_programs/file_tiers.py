@@ -12,9 +12,10 @@ Lost = frozenset[Effect]
 
 
 class Pending:
-    """The effects that a crash may lose. Every set that a method returns is a legal loss."""
+    """The effects that a crash at `moment` may lose. Every set that a method returns is a legal
+    loss. `previous` is the crash point before it."""
 
-    def __init__(self, needs: dict[Effect, list[Effect]]) -> None:
+    def __init__(self, needs: dict[Effect, list[Effect]], moment: int, previous: int) -> None:
         self.all: Lost = frozenset(needs)
         self._needs = needs
         self._needed_by: dict[Effect, list[Effect]] = {effect: [] for effect in needs}
@@ -23,6 +24,10 @@ class Pending:
                 self._needed_by[needed].append(effect)
         #: All but the garbage, in order.
         self.changes = [effect for effect in needs if effect.kind != "garbage"]
+        #: Each change is in either list at one crash point only, so tiers over them stay short
+        #: even if the program has files that it never syncs.
+        self.being_synced = [effect for effect in self.changes if effect.durable_at == moment]
+        self.latest = [effect for effect in self.changes if effect.step >= previous]
 
     def losing(self, effects: Iterable[Effect]) -> Lost:
         """These, and what cannot survive without them."""
@@ -39,12 +44,6 @@ class Pending:
 
     def with_garbage(self, lost: Lost) -> Lost:
         return self.losing(effect for effect in lost if effect.kind != "garbage")
-
-    def groups(self, key: Callable[[Effect], Hashable]) -> list[list[Effect]]:
-        grouped = defaultdict(list)
-        for effect in self.changes:
-            grouped[key(effect)].append(effect)
-        return list(grouped.values())
 
     def most_losses(self) -> int:
         """No fewer than `every_loss` gives: each chain of needs can only be cut in one place."""
@@ -65,7 +64,8 @@ class Pending:
         return from_index(0, frozenset())
 
     def random_loss(self, rng: Random) -> Lost:
-        groups, share = self.groups(rng.choice([_call, _block, _sector])), rng.random() ** 2
+        groups = _groups(self.changes, rng.choice([_call, _block, _sector]))
+        share = rng.random() ** 2
         chosen = list(chain(*rng.sample(groups, ceil(share * len(groups)))))
         lost = self.losing(chosen) if rng.random() < 0.5 else self.keeping(chosen)
         zeroed_share = rng.choice([0, 0.5, 1])
@@ -82,6 +82,13 @@ def _closure(effects: Iterable[Effect], edges: Mapping[Effect, list[Effect]]) ->
                 found.add(effect)
                 waiting.append(effect)
     return frozenset(found)
+
+
+def _groups(effects: list[Effect], key: Callable[[Effect], Hashable]) -> list[list[Effect]]:
+    grouped = defaultdict(list)
+    for effect in effects:
+        grouped[key(effect)].append(effect)
+    return list(grouped.values())
 
 
 def _call(effect: Effect) -> Hashable:
@@ -105,10 +112,6 @@ def _extremes(pending: Pending) -> Iterator[Lost]:
     yield from (pending.all, frozenset(), pending.losing(_data(pending.changes)))
 
 
-def _prefixes(pending: Pending, groups: list[list[Effect]]) -> Iterator[Lost]:
-    return (pending.losing(chain(*groups[cut:])) for cut in range(len(groups)))
-
-
 def _lost_or_alone(pending: Pending, groups: list[list[Effect]], count: int) -> Iterator[Lost]:
     for chosen in combinations(groups, count):
         effects = list(chain(*chosen))
@@ -118,37 +121,41 @@ def _lost_or_alone(pending: Pending, groups: list[list[Effect]], count: int) -> 
         yield pending.keeping(effects)
 
 
-def _one(pending: Pending, key: Callable[[Effect], Hashable]) -> Iterator[Lost]:
-    groups = pending.groups(key)
-    return chain(_prefixes(pending, groups), _lost_or_alone(pending, groups, 1))
+def _one(
+    pending: Pending, among: list[Effect], key: Callable[[Effect], Hashable]
+) -> Iterator[Lost]:
+    groups = _groups(among, key)
+    yield from (pending.losing(chain(*groups[cut:])) for cut in range(len(groups)))
+    yield from _lost_or_alone(pending, groups, 1)
 
 
 def _two_calls(pending: Pending) -> Iterator[Lost]:
-    calls = pending.groups(_call)
+    calls = _groups(pending.changes, _call)
     yield from _lost_or_alone(pending, calls, 2)
     for lost, cut in combinations(range(len(calls)), 2):
         yield pending.losing(chain(calls[lost], *calls[cut:]))
 
 
+def _two_sectors(pending: Pending) -> Iterator[Lost]:
+    return _lost_or_alone(pending, _groups(pending.changes, _sector), 2)
+
+
 #: What each tier adds, and its losses at one point.
 TierOfLosses = tuple[str, Callable[[Pending], Iterable[Lost]]]
 
+_ONE = "every prefix, and each one lost or surviving alone"
 #: These grow with the number of pending effects.
 FIRST_TIERS: list[TierOfLosses] = [
     ("all unsynced changes kept, all lost, or only their data lost", _extremes),
-    ("every prefix of the unsynced calls", lambda p: _prefixes(p, p.groups(_call))),
-    ("one call lost, or surviving alone", lambda p: _lost_or_alone(p, p.groups(_call), 1)),
-    (
-        "every prefix of the blocks, and one block lost or surviving alone",
-        lambda p: _one(p, _block),
-    ),
-    (
-        "every prefix of the sectors, and one sector lost or surviving alone",
-        lambda p: _one(p, _sector),
-    ),
+    (f"of the blocks that are being synced, {_ONE}", lambda p: _one(p, p.being_synced, _block)),
+    (f"of the calls since the last sync or output, {_ONE}", lambda p: _one(p, p.latest, _call)),
+    (f"of the sectors that are being synced, {_ONE}", lambda p: _one(p, p.being_synced, _sector)),
+    (f"of all unsynced calls, {_ONE}", lambda p: _one(p, p.changes, _call)),
+    (f"of all unsynced blocks, {_ONE}", lambda p: _one(p, p.changes, _block)),
+    (f"of all unsynced sectors, {_ONE}", lambda p: _one(p, p.changes, _sector)),
 ]
 #: These grow with its square.
 LATER_TIERS: list[TierOfLosses] = [
     ("two calls lost or surviving alone, and one lost from every prefix", _two_calls),
-    ("two sectors lost, or surviving alone", lambda p: _lost_or_alone(p, p.groups(_sector), 2)),
+    ("two sectors lost, or surviving alone", _two_sectors),
 ]

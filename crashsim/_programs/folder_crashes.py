@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
-from itertools import accumulate
+from itertools import accumulate, count
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from crashsim._programs.crashes import Image, Tier, spread
 from crashsim._programs.file_advice import describe
 from crashsim._programs.file_model import SECTOR_BYTES, Effect, History, cut
 from crashsim._programs.file_tiers import FIRST_TIERS, LATER_TIERS, Lost, Pending
-from crashsim._programs.shrink import first_failing, least_failing
+from crashsim._programs.shrink import TRIED_SURVIVORS, first_failing, least_failing
 from crashsim._programs.tree import File, Folder, Node, Symlink, digest_of
 
 if TYPE_CHECKING:
@@ -90,7 +90,9 @@ class FolderCrashes:
             yield from self._images(points, lambda pending: [pending.random_loss(rng)])
 
     def _pending(self, moment: int) -> Pending:
-        return Pending(self._history.pending(moment))
+        earlier = bisect_left(self._points, moment)
+        previous = self._points[earlier - 1] if earlier else 0
+        return Pending(self._history.pending(moment), moment, previous)
 
     def _image(self, moment: int, lost: Lost) -> Image[Lost]:
         return Image(moment, self._acked_bytes[moment], digest_of(self._tree(moment, lost)), lost)
@@ -158,7 +160,14 @@ class FolderCrashes:
     ) -> tuple[Image[Lost], str]:
         image = self._earliest(self._least_lost(self._earliest(image, fails), fails), fails)
         pending = self._pending(image.moment)
-        return image, describe(self._history, self._files, image.moment, pending, image.state)
+        tries = count()
+
+        def is_needed(survived: list[Effect]) -> bool:
+            without = self._image(image.moment, image.state | pending.losing(survived))
+            return next(tries) >= TRIED_SURVIVORS or not fails(without)
+
+        text = describe(self._history, self._files, image.moment, pending, image.state, is_needed)
+        return image, text
 
     def _earliest(self, image: Image[Lost], fails: Callable[[Image[Lost]], bool]) -> Image[Lost]:
         def at(moment: int) -> Image[Lost]:

@@ -131,6 +131,8 @@ class Pipeline(Generic[State]):
                 if is_new:
                     seen.add(image.key)
                     yield image
+                else:
+                    tally.moments.add(image.moment)
             if tier.name:
                 yield tier.name
 

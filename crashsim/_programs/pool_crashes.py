@@ -10,7 +10,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from crashsim._programs.crashes import Image, Tier, spread
-from crashsim._programs.shrink import first_failing, least_failing
+from crashsim._programs.shrink import TRIED_SURVIVORS, first_failing, least_failing
 from crashsim._programs.text import printable
 from crashsim._programs.tree import File, Node
 from rust_core import Region, _crash_points, _explain, _keep_history, _may_leave, _record
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 LINE_BYTES = 64
 _WORD_BYTES = 8
-_TRIED_SURVIVORS = 50
 #: The emulator's names for the recorder's events, where they differ.
 _KINDS = {"clwb": "flush", "clflushopt": "flush", "locked": "cas", "output": "ack"}
 _STORES = ("store", "ntstore")
@@ -160,7 +159,7 @@ class PoolCrashes:
         def is_needed(survived: list[tuple[int, int]]) -> bool:
             old = [(self._place(at), word.to_bytes(_WORD_BYTES, "little")) for at, word in survived]
             without = _patched(image.state, old)
-            is_legal = next(tries) < _TRIED_SURVIVORS and _may_leave(self._region, clock, without)
+            is_legal = next(tries) < TRIED_SURVIVORS and _may_leave(self._region, clock, without)
             return is_legal and not fails(self._image(clock, without))
 
         # On the whole pool, so that the text has the true offsets.

@@ -5,6 +5,9 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
+#: This many of the latest survivors are each taken away, to see if the failure needs them.
+TRIED_SURVIVORS = 50
+
 
 def first_failing(moment: int, fails: Callable[[int], bool]) -> int:
     """Bisects for a moment that fails, just after one that does not. The step between the two is

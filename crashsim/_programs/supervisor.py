@@ -20,6 +20,8 @@ from contextlib import suppress
 _PR_SET_CHILD_SUBREAPER = 36
 _KEPT_OUTPUT_BYTES = 1 << 20
 _WATCH_INTERVAL_S = 0.05
+#: After a longer gap we were frozen, as in a paused container, and so was the checker.
+_LONGEST_GAP_S = 1
 
 
 def main() -> None:
@@ -47,12 +49,14 @@ def _run(command: list[str], environment: dict[str, str], timeout_s: float) -> d
         # Python ignores these.
         setsigdef=[signal.SIGPIPE, signal.SIGXFSZ],
     )
-    deadline_s, has_hung = time.monotonic() + timeout_s, False
+    watched_s, ran_s, has_hung = time.monotonic(), 0.0, False
 
     def watch(*_: object) -> None:
-        nonlocal has_hung
+        nonlocal watched_s, ran_s, has_hung
+        now_s = time.monotonic()
+        watched_s, ran_s = now_s, ran_s + min(now_s - watched_s, _LONGEST_GAP_S)
         is_abandoned = bool(select.select([0], [], [], 0)[0])
-        if is_abandoned or time.monotonic() >= deadline_s:
+        if is_abandoned or ran_s >= timeout_s:
             has_hung = True
             _kill(-pid)
             _kill(pid)
