@@ -1,0 +1,150 @@
+"""`crashsim run` as a user meets it: when it gives no verdict, what it keeps, and how it ends."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from rust_core import _Recording
+
+#: Accepts a folder whose file f holds one letter throughout.
+UNTORN = """sh -c '[ "$(fold -w1 "$0/f" | sort -u | wc -l)" = 1 ]'"""
+
+
+@pytest.fixture
+def run(cli, calls, folder):
+    (folder / "f").write_text("a" * 1024)
+
+    def run(checker, *ops, flags=()):
+        return cli("run", "--dir", folder, "--checker", checker, *flags, calls, folder, 512, *ops)
+
+    return run
+
+
+def test_a_safe_replacement_passes_and_the_verdict_says_how_far(run):
+    ops = ["create t", "write t 0 bb", "fsync t", "rename t f", "fsync .", "ack"]
+    ended = run(UNTORN, *ops)
+    assert (ended.code, "Exhaustive under model posix" in ended.out) == (0, True)
+
+
+def test_a_search_that_is_cut_short_names_its_tier(run):
+    ended = run("true", "write f 0 bcdefg", "fsync f", "ack", flags=["--max-images", 8])
+    assert ended.code == 0
+    assert "8 images, 0 bad\nSampled under model posix" in ended.out
+    assert "Complete up to tier 3" in ended.out
+
+
+@pytest.mark.parametrize(
+    ("ops", "advice"),
+    [
+        (["write f 0 bb", "fsync f"], "torn write: the pwrite64 of 'f' at calls.c:"),
+        (["create t", "write t 0 bb", "rename t f"], "needs an fsync or fdatasync of 't' before"),
+    ],
+)
+def test_a_failure_names_the_call_its_line_and_the_cure(run, ops, advice):
+    ended = run(UNTORN, "create noise", "write noise 0 xyz", *ops)
+    assert (ended.code, advice in ended.out, "noise" in ended.out) == (1, True, False)
+
+
+def test_the_bad_image_and_the_recording_are_kept(run, tmp_path):
+    flags = ["--keep", tmp_path / "kept", "--save", tmp_path / "saved"]
+    assert run(UNTORN, "ack", "write f 0 bb", flags=flags).code == 1
+    image, acked = sorted((tmp_path / "kept").iterdir())
+    assert sorted((image / "f").read_text()[::512]) == ["a", "b"]
+    assert acked.read_text() == "ack\n"
+    assert [e.kind for e in _Recording.load(tmp_path / "saved").events()] == ["output", "write"]
+
+
+def test_the_result_does_not_depend_on_the_jobs(run, folder):
+    ops, printed = ["create t", "write t 0 bb", "rename t f"], set()
+    for jobs in (1, 3):
+        (folder / "f").write_text("a" * 1024)
+        printed.add(run(UNTORN, *ops, flags=["--jobs", jobs]).out)
+    assert len(printed) == 1
+
+
+def test_a_checker_that_wrecks_its_image_does_not_spoil_the_next(run):
+    wreck = """sh -c '[ -f "$0/f" -a ! -e "$0/x" ] && rm "$0/f" && mkdir "$0/f" "$0/x"'"""
+    ended = run(wreck, "write f 0 bb", flags=["--jobs", 1])
+    assert (ended.code, "4 images, 0 bad" in ended.out) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("checker", "ops", "message"),
+    [
+        ("true", ["fsync f", "ack"], "changed nothing"),
+        ("true", ["write f 0 aa"], "stored nothing new"),
+        ("true", ["write f 0 b", "unlink absent"], "the program failed"),
+        ("false", ["write f 0 b"], "the checker rejects the final state"),
+    ],
+)
+def test_there_is_no_verdict_where_a_pass_would_mean_nothing(run, checker, ops, message):
+    ended = run(checker, *ops)
+    assert (ended.code, ended.out) == (2, "")
+    assert "no verdict" in ended.err
+    assert message in ended.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "give either --pool"),
+        (["--dir", "db", "--pool", "file"], "give either --pool"),
+        (["--dir", "absent"], "create it first"),
+        (["--dir", "file"], "is not a folder"),
+        (["--pool", "db"], "use --dir"),
+        (["--dir", "db", "--model", "word"], "is for --pool"),
+        (["--pool", "file", "--model", "ext4"], "is for --dir"),
+        (["--dir", "db", "--model", "xfs"], "posix"),
+        (["--dir", "db", "--seconds", "nan"], "--seconds"),
+        (["--dir", "db", "--max-images", "0"], "--max-images"),
+        (["--dir", "db", "--keep", "db/kept"], "would change"),
+        (["--dir", "db", "--save", "absent/saved"], "--save"),
+        (["--dir", "db", "--checker", "./absent"], "was not found"),
+    ],
+)
+def test_bad_input_is_refused_before_the_program_runs(cli, folder, monkeypatch, flags, message):
+    monkeypatch.chdir(folder.parent)
+    Path("file").write_bytes(bytes(4096))
+    ended = cli("run", "--checker", "true", *flags, "--", "touch", "ran")
+    assert (ended.code, message in ended.err, Path("ran").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_checkers_daemon_and_removes_the_images(number, calls, folder, tmp_path):
+    images, pipe = tmp_path / "images", tmp_path / "pipe"
+    images.mkdir()
+    os.mkfifo(pipe)
+    daemon = f"(setsid sh -c 'echo up; exec sleep 100' >{pipe} &); sleep 100"
+    flags = ["--dir", folder, "--checker", shlex.join(["sh", "-c", daemon])]
+    command = [sys.executable, "-m", "crashsim", "run", *flags, calls, folder, "1", "create f"]
+    with (
+        subprocess.Popen(
+            ["env", "--default-signal", f"TMPDIR={images}", *command], stderr=subprocess.DEVNULL
+        ) as running,
+        pipe.open() as from_daemon,
+    ):
+        assert from_daemon.readline() == "up\n"
+        assert list(images.iterdir())
+        running.send_signal(number)
+        assert running.wait(30) == 128 + number
+        os.set_blocking(from_daemon.fileno(), False)
+        assert os.read(from_daemon.fileno(), 1) == b""
+    assert not list(images.iterdir())
+
+
+def test_it_needs_no_privilege(calls):
+    if os.geteuid() or not shutil.which("setpriv"):
+        pytest.skip("this needs root and setpriv, to give up")
+    # Still root by name, so that it can read the checkout, but with none of root's powers.
+    powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    with tempfile.TemporaryDirectory() as folder:
+        run = [sys.executable, "-m", "crashsim", "run", "--dir", folder, "--checker", "true"]
+        ended = subprocess.run([*powerless, *run, calls, folder, "1", "create f"], stdout=-1)
+    assert (ended.returncode, b"2 images, 0 bad" in ended.stdout) == (0, True)
