@@ -6,7 +6,7 @@ from models.devices import Device, Pmem, Profile, start_device
 from models.machine.accounts import PARTS
 from models.machine.coherence import LogLines, SharedLine
 from models.machine.engine import PAUSE, DesignError, Process, Scheduler, Steps
-from models.machine.ledger import LOG_BITS, Ledger, LogAccount, log_number
+from models.machine.ledger import LOG_BITS, Ledger, LogAccount
 from models.machine.rows import Row, furthest
 from models.settings.config import PAGE_BYTES
 
@@ -103,10 +103,6 @@ class Context(Process):
             self.unlock(row)
         self.rows.clear()
 
-    def reserved(self, start: int, end: int, *, padding: bool) -> None:
-        """The log has given this process a range."""
-        self.own_bytes += end - start
-
     def copy(self, size_bytes: int) -> None:
         """Copy or zero DRAM."""
         self.now += round(size_bytes * self._copy_byte_ns)
@@ -161,7 +157,7 @@ class Context(Process):
 
     def flush(self, start: int, end: int) -> None:
         """Start to write back the cache lines of a range."""
-        lines = self._lines[log_number(start)]
+        lines = self._lines[start >> LOG_BITS if start > 0 else 0]
         done_ns = self._write_back(start, end)
         if start < lines.flushed_end and done_ns < lines.flushed_ns:
             # Lines that another flush is still writing back are not written twice, but waited for.

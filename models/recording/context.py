@@ -17,6 +17,7 @@ from models.machine.engine import DesignError, Lock, Scheduler, Steps
 from models.machine.ledger import log_number
 from models.recording.events import Copy, Event, Kind, Moment, Record, Recording
 from models.settings.config import PAGE_BYTES, Config
+from models.wal.log import Log
 
 _MODELS = f"{Path(__file__).parents[1]}{os.sep}"
 #: Frames in these folders are never the line to blame, and those in `models` only as a last resort.
@@ -57,6 +58,18 @@ class RecordingMachine(Machine):
         return int(_SHORTEST_DELAY_NS * self._delay_range ** (self._random() ** 0.5))
 
 
+class RecordingLog(Log):
+    """Tells a process which of the ranges that it reserves are records."""
+
+    def reserve(self, ctx: Context, size_bytes: int) -> tuple[int, int]:
+        assert isinstance(ctx, RecordingContext)
+        ctx.reserved(*(reserved := super().reserve(ctx, size_bytes)))
+        return reserved
+
+    def pad(self, ctx: Context, unit_bytes: int) -> int:
+        return super().reserve(ctx, -self.end % unit_bytes)[1]
+
+
 class RecordingContext(Context):
     """Each call that reaches a device is noted with its line, after a possible delay."""
 
@@ -87,9 +100,9 @@ class RecordingContext(Context):
         """`commit` has returned."""
         self._note("ack", source, own=tuple(own), dependencies=tuple(dependencies))
 
-    def reserved(self, start: int, end: int, *, padding: bool) -> None:
-        super().reserved(start, end, padding=padding)
-        if not padding and start < end:
+    def reserved(self, start: int, end: int) -> None:
+        """A log has given this process a range for a record."""
+        if start < end:
             size_bytes = min(self._asked_bytes, end - start)
             self._asked_bytes -= size_bytes
             self._open.append(Record(start, end, self._label, size_bytes, self._moment()))

@@ -9,7 +9,7 @@ from models.devices import load_profile
 from models.machine.context import Context, Machine
 from models.machine.engine import Scheduler, Steps
 from models.machine.rows import furthest
-from models.recording.context import RecordingContext, RecordingMachine
+from models.recording.context import RecordingContext, RecordingLog, RecordingMachine
 from models.recording.events import Recording
 from models.server.clients import Clients
 from models.server.meter import Meter
@@ -71,7 +71,7 @@ def record(
     start = _start(design)
     share, longest_ns = _DELAY_SHARES[number % 3], _LONGEST_DELAY_NS[config.device.kind]
     machine = RecordingMachine(config, seed, start, share, longest_ns)
-    log, recording = Log(config, machine, Horizon(start, 1 << 40)), machine.recording
+    log, recording = RecordingLog(config, machine, Horizon(start, 1 << 40)), machine.recording
     try:
         checked = Checked(design(log))
         built = _Recorded(checked, recording, config.workload.record_size_bytes, seed)

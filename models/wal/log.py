@@ -85,7 +85,8 @@ class Log:
                 "this design has several logs, and a standby or the WAL writer of asynchronous "
                 "commits can follow only one"
             )
-        log = Log(self.config, self.machine, replace(self.horizon, start=self.machine.add_log()))
+        horizon = replace(self.horizon, start=self.machine.add_log())
+        log = type(self)(self.config, self.machine, horizon)
         log.logs = self.logs
         self.logs.append(log)
         return log
@@ -110,17 +111,17 @@ class Log:
             )
         self.machine.declare_ring(self.start, size_bytes)
 
-    def reserve(self, ctx: Context, size_bytes: int, *, padding: bool = False) -> tuple[int, int]:
+    def reserve(self, ctx: Context, size_bytes: int) -> tuple[int, int]:
         """Claim the next bytes, aligned to 8, under the global spinlock."""
         ctx.atomic(self._end_line)
         start, size_bytes = self.end, size_bytes + 7 & -8
         self.end = self._account.end = end = start + size_bytes
-        ctx.reserved(start, end, padding=padding)
+        ctx.own_bytes += size_bytes
         return start, end
 
     def pad(self, ctx: Context, unit_bytes: int) -> int:
         """Skip to the next multiple of a unit, and return that position."""
-        return self.reserve(ctx, -self.end % unit_bytes, padding=True)[1]
+        return self.reserve(ctx, -self.end % unit_bytes)[1]
 
     def peek_positions(self, ctx: Context) -> None:
         """Pay for reading how far the log is requested, written and flushed."""
