@@ -35,6 +35,7 @@ class Report:
 
     model: str
     exhaustive: bool
+    bound: str
     assumptions: list[str]
     warnings: list[str]
     useless: list[Useless]

@@ -237,6 +237,7 @@ fn report_fields(py: Python<'_>, report: Report) -> PyResult<Bound<'_, PyDict>> 
     fields.set_item("_text", report.to_string())?;
     fields.set_item("model", report.model.to_string())?;
     fields.set_item("exhaustive", report.exhaustive)?;
+    fields.set_item("bound", report.bound)?;
     fields.set_item("assumptions", report.assumptions)?;
     fields.set_item("warnings", report.warnings)?;
     let useless = report

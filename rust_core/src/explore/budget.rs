@@ -2,8 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+/// How many states that need no run count as one run, so that a budget of runs ends every search.
+const LOOKUPS_PER_RUN: u64 = 64;
+
 pub(super) struct Budget {
     pub runs: u64,
+    pub lookups: u64,
     max_runs: u64,
     started: Instant,
     max_time: Duration,
@@ -13,6 +17,7 @@ impl Budget {
     pub fn new(max_runs: u64, max_time: Duration) -> Self {
         Self {
             runs: 0,
+            lookups: 0,
             max_runs,
             started: Instant::now(),
             max_time,
@@ -21,8 +26,8 @@ impl Budget {
 
     /// The share that is spent, from 0 to 1: of the runs or of the time, whichever is larger.
     pub fn spent(&self) -> f64 {
-        self.time_spent()
-            .max(self.runs as f64 / self.max_runs as f64)
+        let runs = self.runs + self.lookups / LOOKUPS_PER_RUN;
+        self.time_spent().max(runs as f64 / self.max_runs as f64)
     }
 
     pub fn time_spent(&self) -> f64 {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::points::Loss;
 use crate::medium::WORD_BYTES;
-use crate::medium::emulated::image::line_of;
+use crate::medium::emulated::image::{Image, line_of};
 use crate::medium::emulated::machine::Machine;
 use crate::medium::emulated::trace::Op;
 
@@ -42,6 +42,17 @@ pub(crate) struct CrashedRun {
 }
 
 impl Crash {
+    /// The crash of `before` after which loads see `image`.
+    pub(crate) fn leaving(before: &Machine, loss: Loss, image: &Image) -> Self {
+        let offsets = (before.dirty.iter().filter(|_| loss == Loss::Power))
+            .flat_map(|(&line, stores)| stores.iter().map(move |store| store.offset(line)));
+        Self {
+            clock: before.clock,
+            loss,
+            words: offsets.map(|offset| (offset, image.word(offset))).collect(),
+        }
+    }
+
     /// The machine after this crash, and the crash without the words that lose nothing. `None` if
     /// the model does not allow it.
     pub(crate) fn strike(&self, before: &Machine, size_bytes: usize) -> Option<(Machine, Self)> {

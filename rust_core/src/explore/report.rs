@@ -16,6 +16,8 @@ pub struct Report {
     pub model: Model,
     /// Whether every state of every schedule was covered, given the `assumptions`.
     pub exhaustive: bool,
+    /// The largest tier that was searched completely in each schedule that was tried, in words.
+    pub bound: String,
     /// What the search took for granted in order to let one run stand for many states.
     pub assumptions: Vec<String>,
     /// Where real hardware could show an outcome that the search cannot.
@@ -38,7 +40,6 @@ pub struct Report {
     pub all_schedules: bool,
     /// Whether each of them was searched completely.
     pub all_states: bool,
-    pub(super) is_total_known: bool,
     /// How long the check took.
     pub elapsed: Duration,
 }
@@ -76,14 +77,10 @@ impl fmt::Display for Report {
             "no violation under the {} model ({coverage}{given}): ",
             self.model
         )?;
-        match (self.all_states, self.is_total_known) {
-            (true, _) => write!(f, "{:#} states", self.images)?,
-            (false, true) => write!(f, "{:#} of {:#} states", self.images, self.total_images)?,
-            (false, false) => write!(
-                f,
-                "{:#} of at least {:#} states",
-                self.images, self.total_images
-            )?,
+        // A share of astronomically many states says nothing about the chance of a missed fault.
+        match self.all_states {
+            true => write!(f, "{:#} states", self.images)?,
+            false => write!(f, "only some of the states")?,
         }
         write!(
             f,
@@ -103,6 +100,9 @@ impl fmt::Display for Report {
                 ", over a sample of {schedules}, each searched completely"
             )?,
             (false, false) => write!(f, ", over a sample of {schedules}")?,
+        }
+        if !self.all_states {
+            write!(f, "\nsearched completely: {}", self.bound)?;
         }
         self.assumptions
             .iter()
@@ -138,6 +138,14 @@ pub enum Failure {
     /// An option is impossible.
     #[error("{0}")]
     InvalidArgument(String),
+}
+
+impl Failure {
+    pub(super) fn diverged() -> Self {
+        Self::NotDeterministic(
+            "given the same bytes, it did not repeat the loads and stores of an earlier run".into(),
+        )
+    }
 }
 
 impl fmt::Debug for Failure {

@@ -3,7 +3,7 @@
 use super::case::{Case, CrashedRun};
 use super::explain::Timeline;
 use super::report::Failure;
-use super::runner::{Recording, Runner};
+use super::runner::{Reading, Recording, Runner};
 use super::subject::{Cause, Fault};
 use crate::medium::emulated::run::Origin;
 use crate::medium::emulated::trace::{Ack, Kind};
@@ -58,7 +58,12 @@ impl Case {
                 break;
             }
             let origin = Origin::new(after.clone(), None);
-            let run = runner.recover(&origin, None, &done.acked, self.resumes || !is_last);
+            let run = runner.recover(
+                &origin,
+                Reading::Labelled,
+                &done.acked,
+                self.resumes || !is_last,
+            );
             match run.outcome {
                 Ok(()) => (machine, recovery) = (after, Some(run.trace)),
                 Err(Fault::Stop(cause)) => return Err(Failure::Program(cause)),

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::mem;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -35,6 +36,18 @@ pub(crate) struct Finished {
     pub facts: Facts,
     pub schedule: Schedule,
     pub ran_threads: bool,
+    /// The ranges that it read, if they were [listed](Reading::Listed) and are all that it learnt.
+    pub reads: Option<Vec<Range<usize>>>,
+}
+
+/// How a recovery is run.
+pub(crate) enum Reading {
+    /// On an undecided state, which its reads decide along a path.
+    Along(Path),
+    /// On a whole image, with a list of its reads.
+    Listed,
+    /// On a whole image that is being explained, with the source line of each operation.
+    Labelled,
 }
 
 /// One run of the program.
@@ -131,6 +144,7 @@ impl Runner<'_> {
             path: mem::take(&mut run.path),
             trace: mem::take(&mut run.trace),
             facts: run.facts,
+            reads: run.reads.take(),
             ran_threads: run.last_thread > 0,
             schedule: mem::replace(&mut run.schedule, Schedule::seeded(0)),
         }
@@ -183,17 +197,21 @@ impl Runner<'_> {
         }
     }
 
-    /// Runs one recovery. `path` is `None` for a state that is fully decided, and is being explained.
+    /// Runs one recovery.
     pub fn recover(
         &mut self,
         origin: &Arc<Origin>,
-        path: Option<Path>,
+        reading: Reading,
         acked: &[Ack],
         resumes: bool,
     ) -> Finished {
         let mut run = Run::new(Arc::clone(origin));
-        let wants_labels = path.is_none();
-        run.path = path.unwrap_or_default();
+        let wants_labels = matches!(reading, Reading::Labelled);
+        match reading {
+            Reading::Along(path) => run.path = path,
+            Reading::Listed => run.reads = Some(Vec::new()),
+            Reading::Labelled => {}
+        }
         run.schedule = Schedule::seeded(self.options.seed);
         let mut done = self.call(run, wants_labels, 1, |s, mem| {
             s.recover(mem, acked, resumes)

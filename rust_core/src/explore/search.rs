@@ -1,4 +1,6 @@
 //! The search itself: every schedule, every crash point, and every answer to recovery's reads.
+//!
+//! Where there are too many answers it turns to the [tiers](super::tiered), and only then to chance.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -6,18 +8,20 @@ use std::time::Instant;
 
 use num_bigint::BigUint;
 
-use super::budget::Budget;
+use super::case::Case;
 use super::history::CrashHistory;
 use super::lint::Lint;
 use super::points::{Loss, Points};
 use super::report::{Failure, Report};
 use super::runner::{Finished, Recording, Runner};
+use super::session::Session;
 use super::shrink;
 use super::subject::Fault;
+use super::tiered::Tiers;
 use crate::medium::emulated::count::Count;
 use crate::medium::emulated::held::Past;
 use crate::medium::emulated::path::Path;
-use crate::medium::emulated::run::{Facts, Origin};
+use crate::medium::emulated::run::Origin;
 use crate::rng::SeededRng;
 use crate::schedule::Schedule;
 
@@ -25,8 +29,20 @@ use crate::schedule::Schedule;
 const RECORDING_SHARE: f64 = 0.25;
 /// The share of what is left for each pass with fewer crashes than were asked for.
 const SHALLOW_SHARE: f64 = 0.1;
-/// The share of a pass that searches in order. The rest samples the points that were too large.
+/// The share of the last pass that searches in order.
 const ORDERED_SHARE: f64 = 0.8;
+/// The share of what is then left that goes to the tiers. The rest goes to a sample.
+const TIERS_SHARE: f64 = 0.5;
+
+/// After one load with this many choices the search in order cannot end, so the tiers take over.
+const HOPELESS_CHOICES: u32 = 20;
+const HOPELESS_SHARE: f64 = 0.78;
+/// After a run with this many it may not, so the first tiers get a turn once it has proved slow.
+const DOUBTFUL_CHOICES: u32 = 8;
+const DOUBTFUL_AFTER: f64 = 0.03;
+const DOUBTFUL_SHARE: f64 = 0.3;
+/// No budget would finish a tier beyond this one where a search in order does not end.
+const MAX_STRAYS: usize = 8;
 
 /// What a pass covered.
 #[derive(Default)]
@@ -34,8 +50,6 @@ struct Tally {
     points: u64,
     images: BigUint,
     total_images: BigUint,
-    /// Whether time ran out before the states of some points were even counted.
-    has_uncounted: bool,
 }
 
 /// How far the search of one crash point got.
@@ -56,101 +70,143 @@ impl Coverage {
 }
 
 struct Search<'s, 'a> {
-    runner: &'s mut Runner<'a>,
-    budget: Budget,
+    session: Session<'s, 'a>,
+    recordings: &'s [Recording],
     rng: SeededRng,
     tally: Tally,
-    facts: Facts,
-    all_schedules: bool,
-    /// Whether any call that the search crashes has stored something.
-    crashed_a_store: bool,
+    tiers: Tiers,
+    /// The most strays of the turns that the tiers have had.
+    strays_tried: usize,
 }
 
 pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
     let (options, started) = (runner.options, Instant::now());
-    let mut search = Search {
-        runner,
-        budget: Budget::new(options.max_runs, options.max_time),
-        rng: SeededRng::new(options.seed),
-        tally: Tally::default(),
-        facts: Facts::default(),
-        all_schedules: false,
-        crashed_a_store: false,
-    };
-    let recordings = search.record()?;
-    // Shallow passes come first, so that a failure is shown with as few crashes as it needs.
+    let (mut session, mut rng) = (Session::new(runner), SeededRng::new(options.seed));
+    let recordings = record(&mut session, &mut rng)?;
     let crashes = options
         .crashes
         .max(1 + usize::from(options.process_crashes));
-    for depth in 1..crashes {
-        search.pass(&recordings, depth, search.budget.mark(SHALLOW_SHARE, 1.0))?;
-    }
-    let all_states = search.pass(&recordings, crashes, 1.0)?;
+    let mut search = Search {
+        session,
+        recordings: &recordings,
+        rng,
+        tally: Tally::default(),
+        tiers: Tiers::new(crashes),
+        strays_tried: 0,
+    };
+    let all_states = search.run(crashes)?;
 
-    if !search.crashed_a_store {
+    let Search {
+        session,
+        tally,
+        tiers,
+        ..
+    } = search;
+    if !session.crashed_a_store {
         return Err(Failure::NothingExplored(
             "the program stored nothing to its `mem`",
         ));
     }
-    if search.budget.runs == 0 {
+    if session.budget.runs == 0 {
         return Err(Failure::NothingExplored(
             "the budget ran out before the first recovery",
         ));
     }
-    let lint = Lint::of(&recordings, search.facts);
+    let facts = session.facts;
+    let lint = Lint::of(&recordings, facts);
     let assumption =
         "a torn range never matches a stored checksum, and `checksum` is only compared with one";
     Ok(Report {
         model: options.model,
-        exhaustive: all_states && search.all_schedules && !search.facts.stored_torn_checksum,
-        assumptions: Vec::from_iter(search.facts.assumed_checksum.then(|| assumption.into())),
+        exhaustive: all_states && session.all_schedules && !facts.stored_torn_checksum,
+        bound: if all_states {
+            "every state".into()
+        } else {
+            tiers.bound()
+        },
+        assumptions: Vec::from_iter(facts.assumed_checksum.then(|| assumption.into())),
         warnings: lint.warnings(),
         useless: lint.useless(),
-        runs: search.budget.runs,
-        images: Count(search.tally.images),
-        total_images: Count(search.tally.total_images),
-        crash_points: search.tally.points,
+        runs: session.budget.runs,
+        images: Count(tally.images),
+        total_images: Count(tally.total_images),
+        crash_points: tally.points,
         crashes,
         schedules: recordings.len(),
-        all_schedules: search.all_schedules,
+        all_schedules: session.all_schedules,
         all_states,
-        is_total_known: crashes == 1 && !search.tally.has_uncounted,
         elapsed: started.elapsed(),
     })
 }
 
+fn record(session: &mut Session<'_, '_>, rng: &mut SeededRng) -> Result<Vec<Recording>, Failure> {
+    let mut recordings = Vec::new();
+    let mut schedule = Schedule::seeded(rng.seed());
+    loop {
+        let recording;
+        (recording, schedule) = session.runner.record(schedule)?;
+        session.facts.unscheduled_threads |= recording.facts.unscheduled_threads;
+        session.crashed_a_store |= recording.past.trace.has_stores();
+        recordings.push(recording);
+        session.all_schedules = !schedule.advance(rng.seed());
+        let is_enough = recordings.len() == session.runner.options.schedules
+            || session.budget.spent() > RECORDING_SHARE;
+        if session.all_schedules || is_enough {
+            session.all_schedules &= !session.facts.unscheduled_threads
+                && !schedule.has_varied
+                && !recordings[0].has_unsearched_order;
+            return Ok(recordings);
+        }
+    }
+}
+
 impl Search<'_, '_> {
-    fn record(&mut self) -> Result<Vec<Recording>, Failure> {
-        let mut recordings = Vec::new();
-        let mut schedule = Schedule::seeded(self.rng.seed());
-        loop {
-            let recording;
-            (recording, schedule) = self.runner.record(schedule)?;
-            self.facts.unscheduled_threads |= recording.facts.unscheduled_threads;
-            self.crashed_a_store |= recording.past.trace.has_stores();
-            recordings.push(recording);
-            self.all_schedules = !schedule.advance(self.rng.seed());
-            let is_enough = recordings.len() == self.runner.options.schedules
-                || self.budget.spent() > RECORDING_SHARE;
-            if self.all_schedules || is_enough {
-                self.all_schedules &= !self.facts.unscheduled_threads
-                    && !schedule.has_varied
-                    && !recordings[0].has_unsearched_order;
-                return Ok(recordings);
+    /// Searches until the budget is spent. Returns whether it saw every state.
+    fn run(&mut self, crashes: usize) -> Result<bool, Failure> {
+        // Shallow passes come first, so that a failure is shown with as few crashes as it needs.
+        for depth in 1..crashes {
+            self.pass(depth, self.session.budget.mark(SHALLOW_SHARE, 1.0))?;
+        }
+        let mut coverages = self.pass(crashes, self.session.budget.mark(ORDERED_SHARE, 1.0))?;
+        if coverages.iter().any(|coverage| !coverage.is_complete) {
+            if self.strays_tried < MAX_STRAYS {
+                self.climb(MAX_STRAYS, TIERS_SHARE)?;
             }
+            self.sample_unfinished(crashes, &mut coverages)?;
+        }
+        Ok(coverages.iter().all(|coverage| coverage.is_complete))
+    }
+
+    fn climb(&mut self, max_strays: usize, share: f64) -> Result<(), Failure> {
+        self.strays_tried = max_strays;
+        let end = self.session.budget.mark(share, 1.0);
+        (self.tiers).climb(&mut self.session, self.recordings, max_strays, end)
+    }
+
+    /// Gives the tiers a turn if recovery's loads show that the search in order is too slow.
+    fn climb_if_due(&mut self) -> Result<(), Failure> {
+        let Session { facts, budget, .. } = &self.session;
+        if self.strays_tried < MAX_STRAYS && facts.widest_load >= HOPELESS_CHOICES {
+            self.climb(MAX_STRAYS, HOPELESS_SHARE)
+        } else if self.strays_tried == 0
+            && facts.loaded_choices >= DOUBTFUL_CHOICES
+            && budget.spent() > DOUBTFUL_AFTER
+        {
+            self.climb(2, DOUBTFUL_SHARE)
+        } else {
+            Ok(())
         }
     }
 
     /// Calls `visit` at each point of each recording, with the history up to that crash. The points
     /// know their repeated images until the time spent reaches `counts_until`.
-    fn walk<'r>(
+    fn walk(
         &mut self,
-        recordings: &'r [Recording],
         depth: usize,
         counts_until: f64,
-        mut visit: impl FnMut(&mut Self, &CrashHistory<'r>, &Points<'_>, Loss) -> Result<(), Failure>,
+        mut visit: impl FnMut(&mut Self, &CrashHistory<'_>, &Points<'_>, Loss) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        for recording in recordings {
+        for recording in self.recordings {
             let history = CrashHistory {
                 recording,
                 crashes: Vec::new(),
@@ -159,10 +215,10 @@ impl Search<'_, '_> {
             };
             let Past { start, trace, .. } = &*recording.past;
             let mut points = Points::of_program(start, trace, self.process_may_crash(&history));
-            points.counts_repeats = self.budget.time_spent() < counts_until;
+            points.counts_repeats = self.session.budget.time_spent() < counts_until;
             while let Some(loss) = points.next() {
                 visit(self, &history, &points, loss)?;
-                points.counts_repeats = self.budget.time_spent() < counts_until;
+                points.counts_repeats = self.session.budget.time_spent() < counts_until;
             }
         }
         Ok(())
@@ -171,62 +227,60 @@ impl Search<'_, '_> {
     /// Whether the next crash may be of the process alone. The last one need not be, because a
     /// power cut that loses nothing leaves the same image.
     fn process_may_crash(&self, history: &CrashHistory<'_>) -> bool {
-        self.runner.options.process_crashes && history.crashes.len() + 1 < history.depth
+        self.session.runner.options.process_crashes && history.crashes.len() + 1 < history.depth
     }
 
-    /// Searches to `depth` crashes until the budget reaches `end`. Returns whether it saw all.
-    fn pass(&mut self, recordings: &[Recording], depth: usize, end: f64) -> Result<bool, Failure> {
+    /// Searches to `depth` crashes in order, until the budget reaches `end`.
+    fn pass(&mut self, depth: usize, end: f64) -> Result<Vec<Coverage>, Failure> {
         self.tally = Tally::default();
         let mut points_left = 0;
-        self.walk(recordings, depth, 0.0, |_, _, _, _| {
+        self.walk(depth, 0.0, |_, _, _, _| {
             points_left += 1;
             Ok(())
         })?;
 
-        let ordered_end = self.budget.mark(ORDERED_SHARE, end);
         let (mut coverages, mut unfinished) = (Vec::new(), 0);
-        self.walk(
-            recordings,
-            depth,
-            ordered_end,
-            |search, history, points, loss| {
-                // Once one point has proved too large, others will be: each gets an even share.
-                let share = match (unfinished, points_left) {
-                    (0, 2..) => 0.75,
-                    _ => 1.0 / f64::from(points_left),
-                };
-                points_left -= 1;
-                let limit = search.budget.mark(share, ordered_end);
-                let coverage = if points.counts_repeats {
-                    search.exhaust(history, &history.recording.past, points, loss, limit)?
-                } else {
-                    search.tally.has_uncounted = true;
-                    Coverage::default()
-                };
-                unfinished += u32::from(!coverage.is_complete);
-                coverages.push(coverage);
-                Ok(())
-            },
-        )?;
-        if unfinished == 0 {
-            return Ok(true);
-        }
+        self.walk(depth, end, |search, history, points, loss| {
+            // Once one point has proved too large, others will be: each gets an even share.
+            let share = match (unfinished, points_left) {
+                (0, 2..) => 0.75,
+                _ => 1.0 / f64::from(points_left),
+            };
+            points_left -= 1;
+            let limit = search.session.budget.mark(share, end);
+            let coverage = if points.counts_repeats {
+                search.exhaust(history, &history.recording.past, points, loss, limit)?
+            } else {
+                Coverage::default()
+            };
+            unfinished += u32::from(!coverage.is_complete);
+            coverages.push(coverage);
+            Ok(())
+        })?;
+        Ok(coverages)
+    }
 
-        let (start, mut served) = (self.budget.spent(), 0);
+    /// Shares the rest of the budget among the points that were too large.
+    fn sample_unfinished(
+        &mut self,
+        depth: usize,
+        coverages: &mut [Coverage],
+    ) -> Result<(), Failure> {
+        let unfinished = coverages.iter().filter(|c| !c.is_complete).count() as f64;
+        let (start, mut served) = (self.session.budget.spent(), 0);
         let mut remaining = coverages.iter_mut();
-        self.walk(recordings, depth, 0.0, |search, history, points, loss| {
+        self.walk(depth, 0.0, |search, history, points, loss| {
             let Some(coverage) = remaining.next().filter(|coverage| !coverage.is_complete) else {
                 return Ok(());
             };
             served += 1;
-            let limit = start + (end - start) * f64::from(served) / f64::from(unfinished);
-            if search.budget.spent() >= limit.min(end) {
+            let limit = (start + (1.0 - start) * f64::from(served) / unfinished).min(1.0);
+            if search.session.budget.spent() >= limit {
                 return Ok(());
             }
             let (history, origin) = history.crash(&history.recording.past, points, loss);
-            search.sample(&history, &origin, coverage, limit.min(end))
-        })?;
-        Ok(coverages.iter().all(|coverage| coverage.is_complete))
+            search.sample(&history, &origin, coverage, limit)
+        })
     }
 
     /// Runs recovery on each state of one crash that it can tell apart, and crashes those runs.
@@ -247,9 +301,10 @@ impl Search<'_, '_> {
             repeated: points.repeated_images(loss),
         };
         let mut path = Path::default();
-        while self.budget.spent() < limit {
+        while self.session.budget.spent() < limit {
             let mut run = self.recover(&history, &origin, path)?;
             coverage.covered += run.view.images();
+            self.climb_if_due()?;
             path = std::mem::take(&mut run.path);
             if history.resumes() && !self.exhaust_later(&history, &past_of(&origin, run), limit)? {
                 break;
@@ -301,7 +356,7 @@ impl Search<'_, '_> {
         let total = origin.machine.undecided_images();
         let (mut seen, mut covered) = (HashSet::new(), BigUint::ZERO);
         // Building the state may have used up its share of the time. It still gets one run.
-        while seen.is_empty() || !coverage.is_complete && self.budget.spent() < limit {
+        while seen.is_empty() || !coverage.is_complete && self.session.budget.spent() < limit {
             let path = Path::random(self.rng.seed());
             let run = self.recover(history, origin, path)?;
             if seen.insert(run.path.digest()) {
@@ -330,7 +385,7 @@ impl Search<'_, '_> {
         let all_points = || Points::of_recovery(&past.start, &past.trace, with_process);
         let mut points = all_points();
         let chosen = points.nth(self.rng.below(all_points().count()));
-        let Some(loss) = chosen.filter(|_| self.budget.spent() < 1.0) else {
+        let Some(loss) = chosen.filter(|_| self.session.budget.spent() < 1.0) else {
             return Ok(());
         };
         let (history, origin) = history.crash(past, &points, loss);
@@ -348,24 +403,16 @@ impl Search<'_, '_> {
         origin: &Arc<Origin>,
         path: Path,
     ) -> Result<Finished, Failure> {
-        self.budget.runs += 1;
-        let run = (self.runner).recover(origin, Some(path), &history.acked, history.resumes());
-        self.facts.merge(run.facts);
-        self.crashed_a_store |= history.resumes() && run.trace.has_stores();
-        self.all_schedules &= run.schedule.taken.is_empty() && !run.facts.unscheduled_threads;
+        let run = (self.session).recover(origin, Some(path), &history.acked, history.resumes());
+        let runner = &mut *self.session.runner;
         match run.outcome {
             Err(Fault::Stop(cause)) => Err(Failure::Program(cause)),
-            Err(Fault::Late) => Err(shrink::explain_timeout(
-                self.runner,
-                history,
-                origin,
-                &run.view,
-            )),
-            _ if run.path.diverged() => Err(Failure::NotDeterministic(
-                "given the same bytes, it did not repeat the loads and stores of an earlier run"
-                    .into(),
-            )),
-            Err(Fault::Wrong(_)) => Err(shrink::explain_failure(self.runner, history, origin, run)),
+            Err(Fault::Late) => {
+                let case = Case::of(history, origin, &run.view);
+                Err(shrink::explain_timeout(runner, history.recording, &case))
+            }
+            _ if run.path.diverged() => Err(Failure::diverged()),
+            Err(Fault::Wrong(_)) => Err(shrink::explain_failure(runner, history, origin, run)),
             Ok(()) => Ok(run),
         }
     }

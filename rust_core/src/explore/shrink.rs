@@ -13,8 +13,8 @@ use super::explain::{Timeline, Violation};
 use super::history::CrashHistory;
 use super::report::Failure;
 use super::rerun::{Rerun, Verdict, timeout};
-use super::runner::{Finished, Recording, Runner};
-use super::subject::Fault;
+use super::runner::{Finished, Reading, Recording, Runner};
+use super::subject::{Cause, Fault};
 use crate::medium::emulated::run::Origin;
 use crate::medium::emulated::view::View;
 use crate::schedule::Schedule;
@@ -35,27 +35,39 @@ pub(super) fn explain_failure(
     origin: &Arc<Origin>,
     run: Finished,
 ) -> Failure {
+    let best = match least_lost(runner, history, origin, run) {
+        Ok(best) => best,
+        Err(failure) => return failure,
+    };
+    let Err(Fault::Wrong(cause)) = &best.outcome else {
+        unreachable!("only failed runs are shrunk")
+    };
+    let or_else = match best.facts.assumed_checksum {
+        true => ", or it does more with the result of `checksum` than compare it with a stored sum",
+        false => "",
+    };
+    let case = Case::of(history, origin, &best.view);
+    explain_case(runner, history.recording, case, cause, or_else)
+}
+
+/// Shrinks a case that has failed with `cause`. `or_else` is another reason why it may not again.
+pub(super) fn explain_case(
+    runner: &mut Runner<'_>,
+    recording: &Recording,
+    case: Case,
+    cause: &Cause,
+    or_else: &str,
+) -> Failure {
     let explain = || {
-        let best = least_lost(runner, history, origin, run)?;
-        let case = Case::of(history, origin, &best.view);
-        let done = case.rerun(runner, history.recording, true)?;
+        let done = case.rerun(runner, recording, true)?;
         if !matches!(done.verdict, Verdict::Failed(_)) {
-            let Err(Fault::Wrong(cause)) = best.outcome else {
-                unreachable!("only failed runs are shrunk")
-            };
-            let or_else = match best.facts.assumed_checksum {
-                true => {
-                    ", or it does more with the result of `checksum` than compare it with a stored sum"
-                }
-                false => "",
-            };
             return Err(Failure::NotDeterministic(format!(
                 "it failed once ({cause}), but not when given the same bytes again{or_else}"
             )));
         }
-        let (case, done) = restore_words(runner, history.recording, case, done)?;
-        let (case, done) = crash_earlier(runner, history.recording, case, done)?;
-        violation(runner, history.recording, case, done)
+        let (case, done) = restore_words(runner, recording, case, done)?;
+        let (case, done) = crash_earlier(runner, recording, case, done)?;
+        violation(runner, recording, case, done)
     };
     match explain() {
         Ok(violation) => Failure::Violation(Box::new(violation)),
@@ -84,7 +96,12 @@ fn least_lost(
         if lost_words(&best.view) <= 1 || !path.advance() {
             break;
         }
-        let mut run = runner.recover(origin, Some(path), &history.acked, history.resumes());
+        let mut run = runner.recover(
+            origin,
+            Reading::Along(path),
+            &history.acked,
+            history.resumes(),
+        );
         path = std::mem::take(&mut run.path);
         match run.outcome {
             Err(Fault::Stop(cause)) => return Err(Failure::Program(cause)),
@@ -235,11 +252,10 @@ pub(crate) fn replay(runner: &mut Runner<'_>, case: &Case) -> Result<Option<Viol
 
 pub(super) fn explain_timeout(
     runner: &mut Runner<'_>,
-    history: &CrashHistory<'_>,
-    origin: &Origin,
-    view: &View,
+    recording: &Recording,
+    case: &Case,
 ) -> Failure {
-    match Case::of(history, origin, view).rerun(runner, history.recording, false) {
+    match case.rerun(runner, recording, false) {
         Ok(done) => timeout(runner, &done),
         Err(failure) => failure,
     }

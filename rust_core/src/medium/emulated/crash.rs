@@ -85,6 +85,7 @@ impl Region {
         let mut guard = self.lock();
         let run = &mut *guard;
         run.facts.reads += 1;
+        run.reads = None;
         run.view.decide_all(&mut run.path);
         guard
     }

@@ -34,6 +34,13 @@ pub(crate) struct Pending {
     pub cached: bool,
 }
 
+impl Pending {
+    /// The offset of its word, given that of its line.
+    pub fn offset(&self, line: usize) -> usize {
+        line + usize::from(self.word) * WORD_BYTES
+    }
+}
+
 /// Stores to one line that a thread's next fence will secure.
 #[derive(Clone, Copy, Debug)]
 struct Writeback {
@@ -313,7 +320,7 @@ impl Machine {
         let mut image = self.durable.clone();
         for (line, stores) in &self.dirty {
             for store in stores {
-                image.set_word(line + usize::from(store.word) * WORD_BYTES, store.value);
+                image.set_word(store.offset(*line), store.value);
             }
         }
         image

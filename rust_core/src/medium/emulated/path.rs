@@ -64,6 +64,11 @@ impl Path {
         self.fingerprint = mix(self.fingerprint, fact);
     }
 
+    /// How many decisions this run has made.
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
     pub fn choose(&mut self, options: usize) -> usize {
         if options == 1 {
             return 0;

@@ -383,6 +383,9 @@ impl Step<'_> {
         }
         let run = &mut *self.run;
         run.facts.reads += 1;
+        if let Some(reads) = &mut run.reads {
+            reads.push(self.range.clone());
+        }
         if run.keeps_all_history && (run.has_threads || self.thread != 0) {
             run.record(
                 Kind::Load,
@@ -402,9 +405,7 @@ impl Medium for Region {
 
     fn load(&self, offset: usize, into: &mut [u8]) {
         let mut step = self.begin_read(offset, into.len());
-        let run = &mut *step.run;
-        run.view.decide(&mut run.path, step.range.clone());
-        run.view.image.read(step.range.start, into);
+        step.run.load(step.range.clone(), into);
     }
 
     fn store(&self, offset: usize, data: &[u8]) {

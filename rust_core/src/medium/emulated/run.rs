@@ -55,6 +55,10 @@ pub(crate) struct Facts {
     pub unscheduled_threads: bool,
     pub deadlocked: bool,
     pub stored_torn_checksum: bool,
+    /// The most choices that one `load` made which do not depend on each other. n need 2^n runs.
+    pub widest_load: u32,
+    /// The same, over all the loads of one run.
+    pub loaded_choices: u32,
 }
 
 impl Facts {
@@ -63,6 +67,8 @@ impl Facts {
         self.assumed_checksum |= other.assumed_checksum;
         self.unscheduled_threads |= other.unscheduled_threads;
         self.stored_torn_checksum |= other.stored_torn_checksum;
+        self.widest_load = self.widest_load.max(other.widest_load);
+        self.loaded_choices = self.loaded_choices.max(other.loaded_choices);
     }
 }
 
@@ -74,6 +80,8 @@ pub(crate) struct Run {
     pub facts: Facts,
     pub schedule: Schedule,
     pub keeps_all_history: bool,
+    /// The ranges read so far, if a list is wanted.
+    pub reads: Option<Vec<Range<usize>>>,
     /// The highest number given to a scheduled thread.
     pub last_thread: u32,
     /// Whether a thread other than 0 has acted.
@@ -93,6 +101,7 @@ impl Run {
             facts: Facts::default(),
             schedule: Schedule::seeded(0),
             keeps_all_history: false,
+            reads: None,
             last_thread: 0,
             has_threads: false,
             cursor: None,
@@ -136,6 +145,13 @@ impl Run {
         let machine = self.cursor.insert(start);
         machine.advance(&self.trace, clock);
         machine
+    }
+
+    pub fn load(&mut self, range: Range<usize>, into: &mut [u8]) {
+        let choices = self.view.decide(&mut self.path, range.clone());
+        self.facts.widest_load = self.facts.widest_load.max(choices);
+        self.facts.loaded_choices = self.facts.loaded_choices.saturating_add(choices);
+        self.view.image.read(range.start, into);
     }
 
     pub fn store(&mut self, offset: usize, data: &[u8]) {

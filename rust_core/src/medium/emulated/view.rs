@@ -170,14 +170,18 @@ impl View {
         }
     }
 
-    /// Decides every byte of a range.
-    pub fn decide(&mut self, path: &mut Path, range: Range<usize>) {
-        let mut from = range.start;
+    /// Decides every byte of a range. Returns how many independent choices that took.
+    pub fn decide(&mut self, path: &mut Path, range: Range<usize>) -> u32 {
+        let (mut from, mut choices, mut last_line) = (range.start, 0, None);
         while let Some(word) = self.next_open(from..range.end) {
             let mask = word_mask(word.offset, &range);
+            let is_free = self.is_independent(word) || last_line != Some(word.index);
+            let before = path.position();
             self.ask(path, word, |value| value & mask);
-            from = word.offset + WORD_BYTES;
+            choices += u32::from(is_free && path.position() > before);
+            (from, last_line) = (word.offset + WORD_BYTES, Some(word.index));
         }
+        choices
     }
 
     /// Decides every word, also those that later stores hide from loads.
