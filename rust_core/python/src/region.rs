@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use pmwal::internal::{self, Kind};
+use pmwal::internal::{self, Asked, Kind};
 use pmwal::{CrashImages, Medium, Model, Region, WORD_BYTES};
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -14,6 +15,8 @@ use crate::promise;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyRegion>()?;
     module.add_function(wrap_pyfunction!(_run_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(_tier_states, module)?)?;
+    module.add_function(wrap_pyfunction!(_tiers_bound, module)?)?;
     module.add_function(wrap_pyfunction!(_crash_points, module)?)?;
     module.add_function(wrap_pyfunction!(_explain, module)?)?;
     module.add_function(wrap_pyfunction!(_keep_history, module)?)?;
@@ -49,6 +52,7 @@ impl PyRegion {
     /// The memory, unless it was lent for a call that has ended.
     pub fn region(&self) -> PyResult<&Region> {
         internal::check_live(&self.region).map_err(|error| CLOSED.new_err(error.to_string()))?;
+        internal::check_outside_valid().map_err(|message| INVALID_ARGUMENT.new_err(message))?;
         Ok(&self.region)
     }
 
@@ -71,6 +75,17 @@ impl PyRegion {
         let fits = internal::check_range(region, offset, len);
         fits.map_err(|error| OUT_OF_RANGE.new_err(error.to_string()))?;
         Ok(region)
+    }
+
+    fn ranges(&self, ranges: &Bound<'_, PyAny>) -> PyResult<Vec<(usize, usize)>> {
+        let refuse =
+            |_| INVALID_ARGUMENT.new_err(format!("ranges must be pairs (off, n), not {ranges:?}"));
+        let locate = |range: PyResult<Bound<'_, PyAny>>| {
+            let [off, n]: [Bound<'_, PyAny>; 2] = range?.extract().map_err(refuse)?;
+            let (Size(off), Size(n)) = (off.extract()?, n.extract()?);
+            self.holding(off, n).map(|_| (off, n))
+        };
+        ranges.try_iter().map_err(refuse)?.map(locate).collect()
     }
 
     fn words(&self, call: &str, offset: usize, len: usize) -> PyResult<&Region> {
@@ -173,6 +188,33 @@ impl PyRegion {
     #[pyo3(signature = (off, n, seed = Seed(0)), text_signature = "($self, off, n, seed=0)")]
     fn checksum(&self, off: Size, n: Size, seed: Seed) -> PyResult<u64> {
         Ok(self.holding(off.0, n.0)?.checksum(off.0, n.0, seed.0))
+    }
+
+    /// The bytes of `ranges`, each `(off, n)`, joined, if `valid(bytes)` is true; otherwise None.
+    ///
+    /// A check tries `valid` on many torn contents, so it must judge only the bytes that it is given.
+    fn load_checked<'py>(
+        &self,
+        ranges: &Bound<'py, PyAny>,
+        valid: &Bound<'py, PyAny>,
+    ) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        let (py, ranges) = (valid.py(), self.ranges(ranges)?);
+        if !valid.is_callable() {
+            let message = format!("valid must be a function valid(bytes), not {valid:?}");
+            return Err(INVALID_ARGUMENT.new_err(message));
+        }
+        let bytes = internal::load_checked(self.region()?, &ranges, &mut |bytes, asked| {
+            let answer = valid.call1((PyBytes::new(py, bytes),));
+            match answer.and_then(|answer| answer.is_truthy()) {
+                Err(error)
+                    if asked == Asked::OnTrial && error.is_instance_of::<PyException>(py) =>
+                {
+                    Ok(true)
+                }
+                answer => answer,
+            }
+        })?;
+        Ok(bytes.map(|bytes| PyBytes::new(py, &bytes)))
     }
 
     /// Whether the bytes at `off` are `data`. It gives a check fewer states than a load does.
@@ -312,6 +354,25 @@ fn _run_threads(
         .run_threads(count, run)
         .err()
         .map(|deadlock| deadlock.to_string()))
+}
+
+/// The states from number `start` up to `stop` that a tier holds of a power cut at `clock`.
+#[pyfunction]
+fn _tier_states(
+    mem: &PyRegion,
+    clock: u64,
+    tier: usize,
+    start: usize,
+    stop: usize,
+) -> PyResult<Vec<PyRegion>> {
+    let states = internal::tier_states(mem.region()?, clock, tier, start..stop).map_err(to_py)?;
+    Ok(states.into_iter().map(PyRegion::from).collect())
+}
+
+/// What the first `finished` tiers cover, in words.
+#[pyfunction]
+fn _tiers_bound(finished: usize) -> String {
+    internal::tiers_bound(finished)
 }
 
 /// The clocks of the power cuts that cover the history, with each one's number of images.

@@ -1,11 +1,14 @@
 //! Crash points and explanations for a region whose images are judged outside a check.
 
+use std::ops::{ControlFlow, Range};
 use std::sync::MutexGuard;
 
 use super::advice::advise;
 use super::case::{Crash, CrashedRun};
 use super::explain::Timeline;
 use super::points::{Loss, Points};
+use super::strays::InFlight;
+use super::tier::Tier;
 use crate::medium::emulated::count::Count;
 use crate::medium::emulated::image::Image;
 use crate::medium::emulated::machine::Machine;
@@ -92,4 +95,30 @@ pub(crate) fn explain(
         "{timeline}\n{}",
         advise(&timeline, &needed).join("\n")
     ))
+}
+
+pub(crate) fn tier_states(
+    region: &Region,
+    clock: u64,
+    tier: usize,
+    wanted: Range<usize>,
+) -> Result<Vec<Region>> {
+    drop(history(region)?);
+    let then = region.rewind(clock)?;
+    let machine = then.lock().origin.machine.clone();
+    let tier = Tier::all().nth(tier).expect("the tiers have no end");
+    let in_flight = InFlight::new(&machine, &[&region.lock().trace]);
+    let (mut states, mut index) = (Vec::new(), 0);
+    let _ = in_flight.visit(tier, tier.strays..tier.strays + 1, &mut |cut| {
+        if cut.has_grain || tier.strays == 0 {
+            let after = || Machine::new(machine.model, cut.image.clone(), clock);
+            states.extend(wanted.contains(&index).then(|| region.successor(after())));
+            index += 1;
+        }
+        match index < wanted.end {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        }
+    });
+    Ok(states)
 }

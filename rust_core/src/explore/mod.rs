@@ -52,7 +52,7 @@ mod session;
 pub(crate) mod shrink;
 mod strays;
 pub(crate) mod subject;
-mod tier;
+pub(crate) mod tier;
 mod tiered;
 mod watchdog;
 
@@ -96,6 +96,7 @@ impl<'a> Check<'a> {
                 max_runs: 1_000_000,
                 max_time: Duration::from_secs(60),
                 timeout: Duration::from_secs(10),
+                only_tiers: None,
             },
             setup: None,
         }

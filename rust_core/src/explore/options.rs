@@ -20,6 +20,8 @@ pub(crate) struct Options {
     pub max_runs: u64,
     pub max_time: Duration,
     pub timeout: Duration,
+    /// Searches only the tiers of up to this many strays, so that tests can see what they hold.
+    pub only_tiers: Option<usize>,
 }
 
 impl Options {

@@ -18,6 +18,7 @@ use crate::medium::emulated::machine::Machine;
 use crate::medium::emulated::path::Path;
 use crate::medium::emulated::region::Watch;
 use crate::medium::emulated::run::{Facts, MAX_TRACE_BYTES, Origin, Run};
+use crate::medium::emulated::tears::Allowance;
 use crate::medium::emulated::trace::{Ack, Trace};
 use crate::medium::emulated::view::View;
 use crate::schedule::{self, Schedule};
@@ -65,6 +66,7 @@ pub(crate) struct Runner<'a> {
     pub options: Options,
     subject: &'a mut dyn Subject,
     watchdog: &'a Watchdog,
+    allowance: Allowance,
     /// Whether a late call is stopped by unwinding from its next operation.
     unwinds: bool,
 }
@@ -95,6 +97,7 @@ pub(crate) fn with_runner<T>(
         options,
         subject,
         watchdog: &watchdog,
+        allowance: Allowance::new(options.seed, options.timeout),
         unwinds: interrupt.is_none(),
     };
     watchdog.guard(options.timeout, &on_late, || work(&mut runner))
@@ -109,6 +112,7 @@ impl Runner<'_> {
         call: impl FnOnce(&mut dyn Subject, &Region) -> Result<(), Fault>,
     ) -> Finished {
         run.keeps_all_history = true;
+        run.allowance = self.allowance;
         let watch = Watch {
             owner: schedule::os_thread(),
             wants_labels,
@@ -123,6 +127,7 @@ impl Runner<'_> {
         region.expire();
 
         let mut run = region.lock();
+        self.allowance = run.allowance;
         let said = |message: String| Err(Fault::Wrong(message.into()));
         let outcome = match returned {
             _ if is_late => Err(Fault::Late),

@@ -21,7 +21,7 @@ use super::tiered::Tiers;
 use crate::medium::emulated::count::Count;
 use crate::medium::emulated::held::Past;
 use crate::medium::emulated::path::Path;
-use crate::medium::emulated::run::Origin;
+use crate::medium::emulated::run::{Facts, Origin};
 use crate::rng::SeededRng;
 use crate::schedule::Schedule;
 
@@ -114,17 +114,18 @@ pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
     }
     let facts = session.facts;
     let lint = Lint::of(&recordings, facts);
-    let assumption =
-        "a torn range never matches a stored checksum, and `checksum` is only compared with one";
     Ok(Report {
         model: options.model,
-        exhaustive: all_states && session.all_schedules && !facts.stored_torn_checksum,
+        exhaustive: all_states
+            && session.all_schedules
+            && !facts.stored_torn_checksum
+            && !facts.passed_a_tear,
         bound: if all_states {
             "every state".into()
         } else {
             tiers.bound()
         },
-        assumptions: Vec::from_iter(facts.assumed_checksum.then(|| assumption.into())),
+        assumptions: assumptions(facts),
         warnings: lint.warnings(),
         useless: lint.useless(),
         runs: session.budget.runs,
@@ -137,6 +138,23 @@ pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
         all_states,
         elapsed: started.elapsed(),
     })
+}
+
+fn assumptions(facts: Facts) -> Vec<String> {
+    let checksum =
+        "a torn range never matches a stored checksum, and `checksum` is only compared with one";
+    let mut all = Vec::from_iter(facts.assumed_checksum.then(|| checksum.into()));
+    let tried = facts.tears_tried;
+    all.extend(facts.assumed_invalid.then(|| match facts.passed_a_tear {
+        false => format!(
+            "the `valid` of `load_checked` rejects every torn content, as it did in all of {tried} trials"
+        ),
+        true => format!(
+            "the `valid` of `load_checked` rejects the torn contents that it was not given. That is \
+             in doubt, since it passed some in {tried} trials. Recovery was run on those"
+        ),
+    }));
+    all
 }
 
 fn record(session: &mut Session<'_, '_>, rng: &mut SeededRng) -> Result<Vec<Recording>, Failure> {
@@ -163,6 +181,9 @@ fn record(session: &mut Session<'_, '_>, rng: &mut SeededRng) -> Result<Vec<Reco
 impl Search<'_, '_> {
     /// Searches until the budget is spent. Returns whether it saw every state.
     fn run(&mut self, crashes: usize) -> Result<bool, Failure> {
+        if let Some(max_strays) = self.session.runner.options.only_tiers {
+            return self.climb(max_strays, 1.0).map(|()| false);
+        }
         // Shallow passes come first, so that a failure is shown with as few crashes as it needs.
         for depth in 1..crashes {
             self.pass(depth, self.session.budget.mark(SHALLOW_SHARE, 1.0))?;
@@ -192,7 +213,7 @@ impl Search<'_, '_> {
             && facts.loaded_choices >= DOUBTFUL_CHOICES
             && budget.spent() > DOUBTFUL_AFTER
         {
-            self.climb(2, DOUBTFUL_SHARE)
+            self.climb(1, DOUBTFUL_SHARE)
         } else {
             Ok(())
         }

@@ -43,7 +43,8 @@ pub(crate) struct InFlight<'m> {
 }
 
 impl<'m> InFlight<'m> {
-    /// `machine` has nothing undecided, and its pending stores come from `traces`.
+    /// `machine` has nothing undecided, and `traces` say which words make one store. A word
+    /// from before them counts as a store of its own.
     pub fn new(machine: &'m Machine, traces: &[&Trace]) -> Self {
         let mut words = Vec::new();
         for (&line, stores) in &machine.dirty {
@@ -58,7 +59,7 @@ impl<'m> InFlight<'m> {
         words.sort_unstable_by_key(|(_, store)| store.clock);
 
         let mut stores: Vec<Stray> = Vec::new();
-        for (_, word) in &words {
+        for (line, word) in &words {
             if stores
                 .last()
                 .is_some_and(|s| s.clocks.contains(&word.clock))
@@ -66,20 +67,24 @@ impl<'m> InFlight<'m> {
                 continue;
             }
             // A later trace starts at the crash that cut an earlier one short.
-            let op = (traces.iter().rev())
-                .find_map(|trace| {
-                    trace
-                        .next_step(word.clock)
-                        .filter(|op| op.clock <= word.clock)
-                })
-                .expect("a pending store is in a trace");
-            let starts = traces.iter().filter_map(|trace| trace.ops.first());
-            let cut_short = starts.map(|first| first.clock).find(|&at| at > op.clock);
+            let op = traces.iter().rev().find_map(|trace| {
+                let op = trace.next_step(word.clock);
+                op.filter(|op| op.clock <= word.clock)
+            });
+            let (lines, clocks) = match op {
+                Some(op) => {
+                    let starts = traces.iter().filter_map(|trace| trace.ops.first());
+                    let cut_short = starts.map(|first| first.clock).find(|&at| at > op.clock);
+                    let end = op.end_clock().min(cut_short.unwrap_or(u64::MAX));
+                    (line_of(op.range.start)..op.range.end, op.clock..end)
+                }
+                None => (*line..line + LINE_BYTES, word.clock..word.clock + 1),
+            };
             stores.push(Stray {
                 grain: Grain::Store,
-                lines: line_of(op.range.start)..op.range.end,
+                lines,
                 word: None,
-                clocks: op.clock..op.end_clock().min(cut_short.unwrap_or(u64::MAX)),
+                clocks,
             });
         }
         Self {

@@ -48,8 +48,13 @@ impl Tier {
         }))
     }
 
-    /// What this tier and the smaller ones of its kind let stray.
-    fn strays_text(self) -> String {
+    /// The tiers up to the last that has `max_strays`.
+    pub fn up_to(max_strays: usize) -> impl Iterator<Item = Self> {
+        Self::all().take_while(move |&tier| tier != Self::new(max_strays + 1, Grain::Line, true))
+    }
+
+    /// What this tier lets stray, and if wanted the finer tier of one stray less.
+    fn strays_text(self, with_smaller: bool) -> String {
         let up_to = |strays: usize, grain: Grain| match strays {
             1 => ["1 store", "1 store or line", "1 store, line or word"][grain as usize].to_owned(),
             _ => {
@@ -58,7 +63,7 @@ impl Tier {
             }
         };
         let largest = up_to(self.strays, self.grain);
-        match self.strays > 1 && self.grain != Grain::Word {
+        match with_smaller && self.strays > 1 && self.grain != Grain::Word {
             true => format!("{largest}, or {},", up_to(self.strays - 1, Grain::Word)),
             false => largest,
         }
@@ -76,12 +81,13 @@ pub(crate) fn describe(finished: usize) -> String {
     };
     let mut text = String::from("every prefix of the pending stores");
     if anywhere.strays > 0 {
-        let strays = anywhere.strays_text();
+        let strays = anywhere.strays_text(true);
         text += &format!("; beside each, {strays} lost or surviving alone");
     }
     let adds = |ends: &Tier| (ends.strays, ends.grain) > (anywhere.strays, anywhere.grain);
     if let Some(ends) = largest(true).filter(adds) {
-        let strays = ends.strays_text();
+        let is_said = (anywhere.strays + 1, anywhere.grain) >= (ends.strays, Grain::Word);
+        let strays = ends.strays_text(!is_said);
         text += &format!("; beside none and all, {strays} lost or surviving alone");
     }
     text

@@ -52,8 +52,7 @@ impl Tiers {
         end: f64,
     ) -> Result<(), Failure> {
         let mut depths = self.finished.len();
-        let tiers = Tier::all().take_while(|tier| tier.strays <= max_strays);
-        for (index, tier) in tiers.enumerate() {
+        for (index, tier) in Tier::up_to(max_strays).enumerate() {
             for depth in 1..=depths {
                 if self.finished[depth - 1] > index {
                     continue;

@@ -20,6 +20,9 @@ pub fn checksum(data: &[u8], seed: u64) -> u64 {
     twox_hash::XxHash3_64::oneshot_with_seed(seed, data)
 }
 
+/// Whether bytes pass a checksum; see [`Medium::load_checked`].
+type Valid<'a> = dyn FnMut(&[u8]) -> bool + 'a;
+
 /// What makes a store durable on a medium.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -95,6 +98,26 @@ pub trait Medium: Send + Sync {
     /// a stored checksum, and that torn contents never match.
     #[track_caller]
     fn checksum(&self, offset: usize, len: usize, seed: u64) -> u64;
+
+    /// The bytes of `ranges`, each an offset and a length, joined, if they are `valid`.
+    ///
+    /// This is for a checksum of the caller's own. The crash search tries `valid` on many torn
+    /// contents, and assumes that it rejects the others. So it must judge only the bytes that it is
+    /// given, and do nothing else.
+    #[track_caller]
+    fn load_checked(&self, ranges: &[(usize, usize)], valid: &mut Valid<'_>) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for &(offset, len) in ranges {
+            assert!(
+                len <= self.size_bytes(),
+                "{len} bytes do not fit in the medium"
+            );
+            let start = bytes.len();
+            bytes.resize(start + len, 0);
+            self.load(offset, &mut bytes[start..]);
+        }
+        valid(&bytes).then_some(bytes)
+    }
 
     /// Whether the bytes at `offset` are `expected`.
     #[track_caller]

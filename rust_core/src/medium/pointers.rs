@@ -4,7 +4,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{Durability, Medium};
+use super::{Durability, Medium, Valid};
 
 macro_rules! forward {
     ($pointer:ty) => {
@@ -39,6 +39,14 @@ macro_rules! forward {
 
             fn checksum(&self, offset: usize, len: usize, seed: u64) -> u64 {
                 (**self).checksum(offset, len, seed)
+            }
+
+            fn load_checked(
+                &self,
+                ranges: &[(usize, usize)],
+                valid: &mut Valid<'_>,
+            ) -> Option<Vec<u8>> {
+                (**self).load_checked(ranges, valid)
             }
 
             fn equals(&self, offset: usize, expected: &[u8]) -> bool {

@@ -9,9 +9,9 @@ use crate::reference::{Bytes, Event, Reference, SIZE};
 use crate::script::{Memory, SeededRng, Step};
 
 /// What was acknowledged before a crash, and a digest of what recovery then read.
-type Sightings = BTreeSet<(Vec<u64>, u64)>;
+pub type Sightings = BTreeSet<(Vec<u64>, u64)>;
 
-fn program(rng: &mut SeededRng, max_steps: usize) -> Vec<Step> {
+pub fn program(rng: &mut SeededRng, max_steps: usize) -> Vec<Step> {
     let first = Step::Store {
         thread: 0,
         offset: 56,
@@ -25,7 +25,7 @@ fn program(rng: &mut SeededRng, max_steps: usize) -> Vec<Step> {
         .collect()
 }
 
-fn whole(mem: &Region) -> Bytes {
+pub fn whole(mem: &Region) -> Bytes {
     let mut image = [0; SIZE];
     mem.load(0, &mut image);
     image
@@ -110,32 +110,47 @@ impl BruteForce<'_> {
     }
 }
 
+pub fn recovery(rng: &mut SeededRng, steps: usize) -> Vec<Step> {
+    let step = |_| {
+        if rng.below(2) == 0 {
+            rng.read()
+        } else {
+            rng.write()
+        }
+    };
+    (0..steps).map(step).collect()
+}
+
+/// All that `recovery` can see after crashes of `script`.
+pub fn brute_force(
+    model: Model,
+    script: &[Step],
+    recovery: &[Step],
+    crashes: usize,
+    process_crashes: bool,
+) -> Sightings {
+    let mut reference = Reference::new(model, [0; SIZE]);
+    reference.run(script);
+    let (seen, visited) = Default::default();
+    let mut search = BruteForce {
+        recovery,
+        process_crashes,
+        seen,
+        visited,
+    };
+    search.crash(&reference, 0, &[], crashes);
+    search.seen
+}
+
 fn agree_through(crashes: usize, seeds: u64, max_steps: usize) {
     for seed in 0..seeds {
         let mut rng = SeededRng::new(seed);
         let script = program(&mut rng, max_steps);
-        let step = |_| {
-            if rng.below(2) == 0 {
-                rng.read()
-            } else {
-                rng.write()
-            }
-        };
-        let recovery = Vec::from_iter((0..max_steps).map(step));
+        let recovery = recovery(&mut rng, max_steps);
         let process_crashes = crashes > 1 && seed % 2 == 0;
         for &model in Model::ALL {
             let context = format!("seed {seed} under {model}: {script:?}, then {recovery:?}");
-            let mut reference = Reference::new(model, [0; SIZE]);
-            reference.run(&script);
-            let (seen, visited) = Default::default();
-            let mut expected = BruteForce {
-                recovery: &recovery,
-                process_crashes,
-                seen,
-                visited,
-            };
-            expected.crash(&reference, 0, &[], crashes);
-
+            let expected = brute_force(model, &script, &recovery, crashes, process_crashes);
             let check = Check::new(SIZE)
                 .model(model)
                 .crashes(crashes)
@@ -146,7 +161,7 @@ fn agree_through(crashes: usize, seeds: u64, max_steps: usize) {
                 Ok(_ = seen.insert((acked.to_vec(), mem.clone().run(&recovery))))
             });
             assert!(report.unwrap().exhaustive);
-            assert_eq!(seen, expected.seen, "{context}");
+            assert_eq!(seen, expected, "{context}");
 
             // Any one of these outcomes, if it were wrong, must be found and made concrete.
             let wrong = seen.iter().nth(rng.below(seen.len())).unwrap();
@@ -269,4 +284,46 @@ fn the_checksum_read_finds_every_valid_body_that_plain_loads_find() {
         assert_eq!(lazy, plain, "seed {seed} under {model}");
     }
     assert!(runs[0] < runs[1], "{runs:?}");
+}
+
+#[test]
+fn load_checked_over_several_ranges_shows_recovery_what_plain_loads_show_it() {
+    for seed in 0..300 {
+        let mut rng = SeededRng::new(seed);
+        let (first, second) = (sealed_write(&mut rng), sealed_write(&mut rng));
+        let model = Model::ALL[seed as usize % 3];
+        // Out of order, and with a gap inside a word or none.
+        let gap = rng.below(2) * 2;
+        let ranges = [(BODY, 10), (BODY + 10 + gap, BODY_BYTES - 10 - gap), (0, 8)];
+        // Besides the real sum, a weak one that some tears pass.
+        let valid = |bytes: &[u8]| {
+            let (body, sum) = bytes.split_at(bytes.len() - 8);
+            checksum(body, 7).to_le_bytes() == sum || checksum(bytes, seed).is_multiple_of(16)
+        };
+        let [lazy, plain] = [true, false].map(|is_lazy| {
+            let mut seen = BTreeSet::new();
+            let recover = |mem: &Region, acked: &[u64]| {
+                let load = |(offset, len)| mem.clone().step(&Step::Load { offset, len }, 0);
+                let read = |valid: &dyn Fn(&[u8]) -> bool| match is_lazy {
+                    true => mem.load_checked(&ranges, &mut |bytes| valid(bytes)),
+                    false => Some(ranges.map(load).concat()).filter(|bytes| valid(bytes)),
+                };
+                let bytes = read(&valid);
+                let again = (seed % 4 == 0).then(|| read(&|bytes| bytes[0] == bytes[20] + 1));
+                let peeked = (seed % 4 == 1).then(|| load((BODY + seed as usize % 9 * 4, 8)));
+                Ok(_ = seen.insert((acked.len(), bytes, again, peeked)))
+            };
+            let report = Check::new(SIZE).model(model).crashes(2).run_and_resume(
+                |mem| Ok(_ = mem.clone().run(&first)),
+                recover,
+                |mem, ()| Ok(_ = mem.clone().run(&second)),
+            );
+            let report = report.unwrap();
+            assert!(report.all_states);
+            (seen, report.assumptions.is_empty())
+        });
+        let is_exact = lazy.1;
+        assert!(lazy.0.is_subset(&plain.0), "seed {seed} under {model}");
+        assert!(!is_exact || lazy.0 == plain.0, "seed {seed} under {model}");
+    }
 }

@@ -7,4 +7,5 @@
 mod agreement;
 mod reference;
 mod script;
+mod tiers;
 mod verdicts;

@@ -65,7 +65,7 @@ impl Reference {
         })
     }
 
-    fn image(&self, has_landed: impl Fn(usize) -> bool) -> Bytes {
+    pub fn image(&self, has_landed: impl Fn(usize) -> bool) -> Bytes {
         let mut image = self.start;
         for (index, event) in self.events.iter().enumerate() {
             if let (Event::Store { word, after, .. }, true) = (event, has_landed(index)) {
@@ -100,7 +100,7 @@ impl Reference {
         same_process.any(|event| matches!(event, Event::Fence { thread } if *thread == by))
     }
 
-    fn must_land(&self, index: usize) -> bool {
+    pub fn must_land(&self, index: usize) -> bool {
         let Event::Store {
             thread,
             word,

@@ -96,7 +96,7 @@ impl Region {
         crash(run.machine_at(now))
     }
 
-    fn successor(&self, mut machine: Machine) -> Self {
+    pub(crate) fn successor(&self, mut machine: Machine) -> Self {
         machine.undecided.clear();
         let run = Run::new(Origin::new(machine, None));
         let mut region = Self::running(run, self.shared.size_bytes, self.shared.lineage, None);

@@ -5,14 +5,15 @@
 //! one run stands for many of them, on the assumption that none matches a stored checksum.
 
 use std::collections::HashSet;
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::image::{line_of, overlap, word_from, word_mask};
+use super::image::line_of;
 use super::machine::Machine;
 use super::path::Path;
+use super::span::Span;
+use super::torn::Torn;
 use super::trace::{Op, Trace};
-use super::view::{OpenWord, Torn, View};
+use super::view::{OpenWord, View};
 use crate::medium::WORD_BYTES;
 
 /// A finished run, and those before it, up to the program's.
@@ -32,16 +33,18 @@ impl Past {
         chain
     }
 
-    /// The distinct contents that `range` held in any run, and that pass `keep`.
+    /// The distinct contents that `span` held in any run, and that pass `keep`.
     ///
     /// Stores after the crash point count too: a checksum may land before the last of its data is
     /// stored, and stale bytes may happen to complete it.
-    pub fn held(&self, range: &Range<usize>, keep: impl Fn(&[u8]) -> bool) -> Vec<Vec<u8>> {
+    pub fn held(&self, span: &Span, keep: impl Fn(&[u8]) -> bool) -> Vec<Vec<u8>> {
         // If the process died inside a store, the next run starts with a half-written content.
-        let lines = line_of(range.start)..range.end;
-        let starts_dirty = |run: &Self| run.start.dirty.range(lines.clone()).next().is_some();
+        let starts_dirty = |run: &Self| {
+            let mut lines = span.ranges().map(|range| line_of(range.start)..range.end);
+            lines.any(|lines| run.start.dirty.range(lines).next().is_some())
+        };
         let runs: Vec<_> = (self.chain().into_iter())
-            .map(|run| (run, Vec::from_iter(stores_to(&run.trace, range))))
+            .map(|run| (run, Vec::from_iter(stores_to(&run.trace, span))))
             .filter(|(run, stores)| !stores.is_empty() || starts_dirty(run))
             .collect();
         let mut held: Vec<Vec<u8>> = Vec::new();
@@ -50,8 +53,8 @@ impl Past {
         let run_count = runs.len();
         for (index, (run, stores)) in runs.into_iter().enumerate() {
             let view = View::of(&run.start);
-            let is_decided = view.open_words(range.clone()).next().is_none();
-            let starts = completions(&view, range, &earlier);
+            let is_decided = view.open_words_of(span).is_empty();
+            let starts = completions(&view, span, &earlier);
             let mut visit = |content: &[u8]| {
                 if keep(content) && !held.iter().any(|known| known == content) {
                     held.push(content.to_vec());
@@ -66,7 +69,7 @@ impl Past {
                 }
                 for op in &stores {
                     let data = run.trace.data(op);
-                    paste(&mut content, range.start, data, op.range.start);
+                    span.paste(&mut content, op.range.start, data);
                     visit(&content);
                 }
             }
@@ -76,17 +79,16 @@ impl Past {
 }
 
 /// The decided words of a range, completed by the other words of each `earlier` content.
-pub(crate) fn completions(view: &View, range: &Range<usize>, earlier: &[Vec<u8>]) -> Vec<Vec<u8>> {
-    let seen = view.image.bytes(range.clone());
-    let open: Vec<_> = view.open_words(range.clone()).collect();
+pub(crate) fn completions(view: &View, span: &Span, earlier: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let seen = span.content(&view.image);
+    let open = view.open_words_of(span);
     if open.is_empty() {
         return vec![seen.into_owned()];
     }
     let mut starts = Vec::from_iter(earlier.iter().map(|source| {
         let mut content = seen.to_vec();
         for word in &open {
-            let part = overlap(&(word.offset..word.offset + WORD_BYTES), range);
-            let part = part.start - range.start..part.end - range.start;
+            let part = span.position(word.offset)..span.position(word.offset + WORD_BYTES);
             content[part.clone()].copy_from_slice(&source[part]);
         }
         content
@@ -96,47 +98,31 @@ pub(crate) fn completions(view: &View, range: &Range<usize>, earlier: &[Vec<u8>]
     starts
 }
 
-pub(crate) fn stores_to<'t>(
-    trace: &'t Trace,
-    range: &Range<usize>,
-) -> impl Iterator<Item = &'t Op> {
-    let touches = |op: &&Op| op.kind.is_store() && !overlap(&op.range, range).is_empty();
+pub(crate) fn stores_to<'t>(trace: &'t Trace, span: &Span) -> impl Iterator<Item = &'t Op> {
+    let touches = |op: &&Op| op.kind.is_store() && span.touches(&op.range);
     trace.ops.iter().filter(touches)
-}
-
-/// Copies the part of `data`, which lies at `data_offset`, that overlaps `content`.
-fn paste(content: &mut [u8], offset: usize, data: &[u8], data_offset: usize) {
-    let part = overlap(
-        &(offset..offset + content.len()),
-        &(data_offset..data_offset + data.len()),
-    );
-    content[part.start - offset..part.end - offset]
-        .copy_from_slice(&data[part.start - data_offset..part.end - data_offset]);
 }
 
 /// Decides which of the `held` contents a range has, if any. Returns whether the range may still
 /// have several contents, all of them torn.
-pub(crate) fn decide_held(
-    view: &mut View,
-    path: &mut Path,
-    range: &Range<usize>,
-    held: &[Vec<u8>],
-) -> bool {
-    if view.torn.iter().any(|torn| torn.range == *range) {
+pub(crate) fn decide_held(view: &mut View, path: &mut Path, span: &Span, held: &[Vec<u8>]) -> bool {
+    let is_out = |torn: &Torn, c: &Vec<u8>| torn.rules_out(c) || !view.may_hold_in(span, c);
+    if (view.torn.iter()).any(|torn| torn.span == *span && held.iter().all(|c| is_out(torn, c))) {
         return true;
     }
-    view.split_torn(path, range);
-    let alive = Vec::from_iter(held.iter().filter(|c| view.may_hold(range.start, c)));
-    let words = Vec::from_iter(view.open_words(range.clone()));
-    // The first and the last word may be open only outside the range; each other one doubles it.
-    let has_torn_contents = words.len() > 2 + alive.len().checked_ilog2().unwrap_or(0) as usize;
+    (span.ranges()).for_each(|range| view.split_torn(path, range));
+    let alive = Vec::from_iter(held.iter().filter(|c| view.may_hold_in(span, c)));
+    let words = view.open_words_of(span);
+    // The words at the ends of a range may be open only outside it; each other one doubles it.
+    let ends = 2 * span.ranges().count();
+    let has_torn_contents = words.len() > ends + alive.len().checked_ilog2().unwrap_or(0) as usize;
     if alive.is_empty() || !has_torn_contents || !words.iter().all(|&w| view.is_independent(w)) {
-        return decide_by_word(view, path, range, &words, alive);
+        return decide_by_word(view, path, span, &words, alive);
     }
     let chosen = alive.iter().rev().nth(path.choose(alive.len() + 1));
     match chosen {
-        Some(content) => view.assign(&words, range.start, content),
-        None => view.torn.push(Torn::new(range, words, &alive)),
+        Some(content) => view.assign(&words, span, content),
+        None => view.torn.push(Torn::new(span, words, &alive)),
     }
     chosen.is_none()
 }
@@ -145,7 +131,7 @@ pub(crate) fn decide_held(
 fn decide_by_word(
     view: &mut View,
     path: &mut Path,
-    range: &Range<usize>,
+    span: &Span,
     words: &[OpenWord],
     mut alive: Vec<&Vec<u8>>,
 ) -> bool {
@@ -154,8 +140,8 @@ fn decide_by_word(
         if alive.is_empty() {
             break;
         }
-        let mask = word_mask(word.offset, range);
-        let part = |content: &[u8]| word_from(word.offset, range.start, content);
+        let mask = span.mask(word.offset);
+        let part = |content: &[u8]| span.part(word.offset, content);
         let first_match = |value: u64| {
             let found = alive
                 .iter()
@@ -166,8 +152,8 @@ fn decide_by_word(
         let chosen = (answer != TORN).then(|| part(alive[answer as usize]));
         alive.retain(|content| Some(part(content)) == chosen);
     }
-    view.open_words(range.clone()).any(|word| {
-        let (mask, seen) = (word_mask(word.offset, range), view.image.word(word.offset));
+    view.open_words_of(span).into_iter().any(|word| {
+        let (mask, seen) = (span.mask(word.offset), view.image.word(word.offset));
         view.values(word).any(|value| (value ^ seen) & mask != 0)
     })
 }

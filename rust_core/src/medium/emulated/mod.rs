@@ -3,6 +3,7 @@
 //! A [`Region`] only records. [`machine`] replays the record by the rules of the model, and
 //! [`view`] lets a program run on all the outcomes of a crash at once.
 
+pub(crate) mod checked;
 pub(crate) mod contents;
 pub(crate) mod count;
 mod crash;
@@ -12,6 +13,9 @@ pub(crate) mod machine;
 pub(crate) mod path;
 pub(crate) mod region;
 pub(crate) mod run;
+mod span;
+pub(crate) mod tears;
+mod torn;
 pub(crate) mod trace;
 pub(crate) mod view;
 

@@ -1,5 +1,7 @@
 //! The decisions of one run, and the way from one run to the next.
 
+use std::sync::Arc;
+
 use crate::rng::SeededRng;
 
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +51,9 @@ pub(crate) struct Path {
     fingerprint: u64,
     diverged: bool,
     bias: Option<Box<Bias>>,
+    /// The valid contents that each `load_checked` found, with the number of decisions before it.
+    findings: Vec<(usize, Arc<Vec<Vec<u8>>>)>,
+    recalled: usize,
 }
 
 impl Path {
@@ -62,6 +67,20 @@ impl Path {
     /// Adds something that the run did to its fingerprint.
     pub fn note(&mut self, fact: u64) {
         self.fingerprint = mix(self.fingerprint, fact);
+    }
+
+    /// What an earlier run [remembered](Self::remember) at this point, if one came by it.
+    pub fn recall(&mut self) -> Option<Arc<Vec<Vec<u8>>>> {
+        let (position, contents) = self.findings.get(self.recalled)?;
+        self.diverged |= *position != self.position;
+        self.recalled += 1;
+        Some(Arc::clone(contents))
+    }
+
+    /// Keeps what was dear to find, and might not be found the same way again.
+    pub fn remember(&mut self, contents: Arc<Vec<Vec<u8>>>) {
+        self.findings.push((self.position, contents));
+        self.recalled += 1;
     }
 
     /// How many decisions this run has made.
@@ -98,10 +117,12 @@ impl Path {
 
     /// Prepares the next run, or returns false if every branch has been taken.
     pub fn advance(&mut self) -> bool {
-        (self.position, self.fingerprint) = (0, 0);
+        (self.position, self.fingerprint, self.recalled) = (0, 0, 0);
         while let Some(last) = self.decisions.last_mut() {
             last.taken += 1;
             if last.taken < last.options {
+                let kept = self.decisions.len();
+                self.findings.retain(|&(position, _)| position < kept);
                 return true;
             }
             self.decisions.pop();

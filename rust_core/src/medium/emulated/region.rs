@@ -1,17 +1,19 @@
 //! The handle through which programs use emulated memory.
 
+use std::convert::Infallible;
 use std::ops::{Range, RangeInclusive};
-use std::panic::{Location, resume_unwind};
+use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, io};
 
 use super::Model;
+use super::checked::{Asked, VALID_USED_MEMORY, is_in_valid};
 use super::image::Image;
 use super::machine::Machine;
 use super::run::{Origin, Run};
 use super::trace::{Ack, Kind, Source};
-use crate::medium::{Durability, LINE_BYTES, Medium, WORD_BYTES, checksum};
+use crate::medium::{Durability, LINE_BYTES, Medium, Valid, WORD_BYTES, checksum};
 use crate::schedule::{self, Deadlock, Schedule};
 use crate::{Error, Result, host};
 
@@ -261,6 +263,7 @@ impl Region {
             Ok(range) => range,
             Err(error) => panic!("{error}"),
         };
+        assert!(!is_in_valid(), "{VALID_USED_MEMORY}");
         let turn = schedule::memory_step();
         let thread = self.thread.or(turn.map(|turn| turn.thread)).unwrap_or(0);
         let watch = (self.shared.watch.as_ref()).filter(|_| self.check_live().is_ok());
@@ -295,6 +298,24 @@ impl Region {
         let mut step = self.begin(Kind::Load, offset, len);
         step.note_read();
         step
+    }
+
+    /// Starts one read of several ranges, and returns them as ranges of the whole memory.
+    #[track_caller]
+    pub(super) fn begin_reads(&self, ranges: &[(usize, usize)]) -> Vec<Range<usize>> {
+        let located = ranges.iter().map(|&(offset, len)| self.locate(offset, len));
+        let ranges = match located.collect::<Result<Vec<_>>>() {
+            Ok(ranges) => ranges,
+            Err(error) => panic!("{error}"),
+        };
+        let mut step = self.begin(Kind::Load, 0, 0);
+        for range in &ranges {
+            step.run.path.note(range.start as u64);
+            step.run.path.note(range.end as u64);
+            step.range = range.clone();
+            step.note_read();
+        }
+        ranges
     }
 
     /// Runs a store, flush or fence. `data` is empty for all but stores.
@@ -441,6 +462,16 @@ impl Medium for Region {
     fn checksum(&self, offset: usize, len: usize, seed: u64) -> u64 {
         let mut step = self.begin_read(offset, len);
         step.run.checksum(step.range.clone(), seed)
+    }
+
+    fn load_checked(&self, ranges: &[(usize, usize)], valid: &mut Valid<'_>) -> Option<Vec<u8>> {
+        let Ok(bytes) = self.try_load_checked::<Infallible>(ranges, &mut |bytes, asked| {
+            Ok(match asked {
+                Asked::OnTrial => catch_unwind(AssertUnwindSafe(|| valid(bytes))).unwrap_or(true),
+                Asked::ForReal => valid(bytes),
+            })
+        });
+        bytes
     }
 
     fn equals(&self, offset: usize, expected: &[u8]) -> bool {

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::held::{Past, completions, decide_held, stores_to};
 use super::machine::Machine;
 use super::path::Path;
+use super::span::Span;
+use super::tears::Allowance;
 use super::trace::{Kind, Source, Trace};
 use super::view::View;
 use crate::medium::checksum;
@@ -25,7 +27,7 @@ pub(crate) struct Origin {
     pub machine: Machine,
     pub past: Option<Arc<Past>>,
     view: View,
-    held: Mutex<HashMap<Range<usize>, HeldContents>>,
+    held: Mutex<HashMap<Span, HeldContents>>,
 }
 
 impl Origin {
@@ -38,11 +40,10 @@ impl Origin {
         })
     }
 
-    fn held(&self, past: &Past, range: &Range<usize>) -> HeldContents {
+    fn held(&self, past: &Past, span: &Span) -> HeldContents {
         let mut cache = self.held.lock().unwrap_or_else(PoisonError::into_inner);
-        let find =
-            || Arc::new(past.held(range, |content| self.view.may_hold(range.start, content)));
-        Arc::clone(cache.entry(range.clone()).or_insert_with(find))
+        let find = || Arc::new(past.held(span, |content| self.view.may_hold_in(span, content)));
+        Arc::clone(cache.entry(span.clone()).or_insert_with(find))
     }
 }
 
@@ -55,6 +56,11 @@ pub(crate) struct Facts {
     pub unscheduled_threads: bool,
     pub deadlocked: bool,
     pub stored_torn_checksum: bool,
+    /// Whether `load_checked` took tears for invalid without trying them all, and how many it tried.
+    pub assumed_invalid: bool,
+    pub tears_tried: u64,
+    /// Whether one of those was valid, so that others may be.
+    pub passed_a_tear: bool,
     /// The most choices that one `load` made which do not depend on each other. n need 2^n runs.
     pub widest_load: u32,
     /// The same, over all the loads of one run.
@@ -67,6 +73,9 @@ impl Facts {
         self.assumed_checksum |= other.assumed_checksum;
         self.unscheduled_threads |= other.unscheduled_threads;
         self.stored_torn_checksum |= other.stored_torn_checksum;
+        self.assumed_invalid |= other.assumed_invalid;
+        self.tears_tried += other.tears_tried;
+        self.passed_a_tear |= other.passed_a_tear;
         self.widest_load = self.widest_load.max(other.widest_load);
         self.loaded_choices = self.loaded_choices.max(other.loaded_choices);
     }
@@ -79,6 +88,7 @@ pub(crate) struct Run {
     pub trace: Trace,
     pub facts: Facts,
     pub schedule: Schedule,
+    pub allowance: Allowance,
     pub keeps_all_history: bool,
     /// The ranges read so far, if a list is wanted.
     pub reads: Option<Vec<Range<usize>>>,
@@ -100,6 +110,7 @@ impl Run {
             trace: Trace::starting_at(origin.machine.clock),
             facts: Facts::default(),
             schedule: Schedule::seeded(0),
+            allowance: Allowance::default(),
             keeps_all_history: false,
             reads: None,
             last_thread: 0,
@@ -167,11 +178,12 @@ impl Run {
 
     pub fn checksum(&mut self, range: Range<usize>, seed: u64) -> u64 {
         let is_open = self.view.open_words(range.clone()).next().is_some();
+        let span = Span::from(range.clone());
         // A sum that is chained to a torn one cannot match either, whatever this range holds.
-        let is_torn = self.torn_checksums.contains(&seed) || is_open && self.decide_held(&range);
+        let is_torn = self.torn_checksums.contains(&seed) || is_open && self.decide_held(&span);
         // A range that is only known to be torn may still show a held content in the image. Another
         // seed keeps that sum from matching.
-        let is_unsplit = self.view.torn.iter().any(|torn| torn.range == range);
+        let is_unsplit = self.view.torn.iter().any(|torn| torn.span == span);
         let sum = checksum(
             &self.view.image.bytes(range),
             if is_unsplit { !seed } else { seed },
@@ -183,15 +195,19 @@ impl Run {
         sum
     }
 
-    fn decide_held(&mut self, range: &Range<usize>) -> bool {
+    fn decide_held(&mut self, span: &Span) -> bool {
+        let held = self.held(span);
+        decide_held(&mut self.view, &mut self.path, span, &held)
+    }
+
+    /// The contents that a span with open words has held whole.
+    pub(super) fn held(&mut self, span: &Span) -> HeldContents {
         let past = (self.origin.past.as_deref()).expect("only a search leaves words undecided");
-        let held = if stores_to(&self.trace, range).next().is_none() {
-            self.origin.held(past, range)
-        } else {
-            // This run's own stores may complete any earlier content, as may what it has read.
-            self.view.split_torn(&mut self.path, range);
-            Arc::new(completions(&self.view, range, &past.held(range, |_| true)))
-        };
-        decide_held(&mut self.view, &mut self.path, range, &held)
+        if stores_to(&self.trace, span).next().is_none() {
+            return self.origin.held(past, span);
+        }
+        // This run's own stores may complete any earlier content, as may what it has read.
+        (span.ranges()).for_each(|range| self.view.split_torn(&mut self.path, range));
+        Arc::new(completions(&self.view, span, &past.held(span, |_| true)))
     }
 }

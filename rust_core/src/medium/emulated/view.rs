@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use num_bigint::BigUint;
 
-use super::contents::{Contents, keep_distinct};
+use super::contents::{Contents, by_word, keep_distinct};
 use super::count::Product;
 use super::image::{Image, LINE_WORDS, line_of, overlap, word_from, word_mask, word_of};
 use super::machine::Machine;
 use super::path::Path;
+use super::span::Span;
+use super::torn::Torn;
 use crate::medium::{LINE_BYTES, WORD_BYTES};
 
 #[derive(Clone)]
@@ -86,6 +88,14 @@ impl View {
         })
     }
 
+    /// The open words that a span touches, in order.
+    pub fn open_words_of(&self, span: &Span) -> Vec<OpenWord> {
+        let mut words = Vec::new();
+        (span.ranges()).for_each(|range| words.extend(self.open_words(range.clone())));
+        words.dedup_by_key(|word| word.offset);
+        words
+    }
+
     fn next_open(&self, range: Range<usize>) -> Option<OpenWord> {
         if range.is_empty() {
             return None;
@@ -145,13 +155,35 @@ impl View {
         self.lines[word.index].contents.has_one_case()
     }
 
+    /// Whether the value of one word may limit those of the other.
+    pub fn depend(&self, a: OpenWord, b: OpenWord) -> bool {
+        a.index == b.index && !self.is_independent(a)
+    }
+
+    /// The values that words of one line may have together, newest first, up to `limit` of them.
+    pub fn joint_values(&self, words: &[OpenWord], limit: usize) -> Vec<Vec<u64>> {
+        let mut all = Vec::new();
+        for case in self.lines[words[0].index].contents.cases() {
+            let is_wanted = |word: u8| words.iter().any(|w| word_of(w.offset) == word.into());
+            let mut choices = vec![Vec::new()];
+            for values in by_word(case).filter(|values| is_wanted(values[0].word)) {
+                let longer = choices.iter().flat_map(|choice: &Vec<u64>| {
+                    values.iter().map(|c| [&choice[..], &[c.value]].concat())
+                });
+                choices = longer.take(limit).collect();
+            }
+            all.append(&mut choices);
+        }
+        all.truncate(limit);
+        all
+    }
+
     /// Decides that independent words hold their parts of `content`, as they may.
-    pub fn assign(&mut self, words: &[OpenWord], offset: usize, content: &[u8]) {
-        let range = offset..offset + content.len();
+    pub fn assign(&mut self, words: &[OpenWord], span: &Span, content: &[u8]) {
         for words in words.chunk_by(|a, b| a.index == b.index) {
             let mut wanted = [(0, 0); LINE_WORDS];
             for &OpenWord { offset: at, .. } in words {
-                wanted[word_of(at)] = (word_mask(at, &range), word_from(at, offset, content));
+                wanted[word_of(at)] = (span.mask(at), span.part(at, content));
             }
             let contents = Arc::make_mut(&mut self.lines[words[0].index].contents);
             contents.restrict_each(|word, value| value & wanted[word].0 == wanted[word].1);
@@ -164,7 +196,7 @@ impl View {
         while let Some(index) = self
             .torn
             .iter()
-            .position(|torn| torn.shares_a_word_with(range))
+            .position(|torn| torn.span.shares_a_word_with(range))
         {
             self.torn.remove(index).split(self, path);
         }
@@ -226,6 +258,19 @@ impl View {
         is_same(from..range.end)
     }
 
+    /// [`may_hold`](Self::may_hold) for a span, two of whose ranges may lie in one word.
+    pub fn may_hold_in(&self, span: &Span, content: &[u8]) -> bool {
+        let fits = |word: OpenWord| {
+            let (mask, part) = (span.mask(word.offset), span.part(word.offset, content));
+            self.values(word).any(|value| value & mask == part)
+        };
+        span.pieces().all(|(range, place)| {
+            let first_word = self.next_open(range.start..range.end.min(range.start + 1));
+            (place.start == 0 || first_word.is_none_or(fits))
+                && self.may_hold(range.start, &content[place])
+        })
+    }
+
     pub fn equals(&mut self, path: &mut Path, offset: usize, expected: &[u8]) -> bool {
         if !self.may_hold(offset, expected) {
             return false;
@@ -284,104 +329,5 @@ impl View {
             }
         }
         self.image.write(offset, data);
-    }
-}
-
-/// "This range is torn", kept as one fact for as long as recovery asks no more about it.
-///
-/// The torn contents of a range are all but a few, which no choice of candidates for each word can
-/// express. They do split into such choices, one for each word at which a content first leaves
-/// every held one. That multiplies the runs by the length of the range, so it is put off.
-///
-/// The open words of a range have none of its held contents. They lie in lines of one case, and
-/// nothing has narrowed or hidden them since.
-#[derive(Clone)]
-pub(crate) struct Torn {
-    pub range: Range<usize>,
-    words: Vec<OpenWord>,
-    /// For each held content, its part of each word.
-    held: Vec<Vec<u64>>,
-}
-
-impl Torn {
-    /// `held` are distinct contents that `words`, the open words of the range, may have.
-    pub fn new(range: &Range<usize>, words: Vec<OpenWord>, held: &[&Vec<u8>]) -> Self {
-        let parts = |content: &&Vec<u8>| {
-            Vec::from_iter(
-                words
-                    .iter()
-                    .map(|word| word_from(word.offset, range.start, content)),
-            )
-        };
-        Self {
-            range: range.clone(),
-            held: held.iter().map(parts).collect(),
-            words,
-        }
-    }
-
-    pub fn shares_a_word_with(&self, range: &Range<usize>) -> bool {
-        self.range.start / WORD_BYTES < range.end.div_ceil(WORD_BYTES)
-            && range.start / WORD_BYTES < self.range.end.div_ceil(WORD_BYTES)
-    }
-
-    /// The values of a word, as far as they lie in the range.
-    fn parts(&self, view: &View, position: usize) -> impl Iterator<Item = u64> {
-        let mask = word_mask(self.words[position].offset, &self.range);
-        view.values(self.words[position])
-            .map(move |value| value & mask)
-    }
-
-    /// `images`, which counts the words of the range as free, less those with a held content.
-    pub fn discount(&self, view: &View, images: BigUint) -> BigUint {
-        let mut all = Product::one();
-        let mut held = Vec::from_iter(self.held.iter().map(|_| 1u64));
-        for position in 0..self.words.len() {
-            let (mut count, is_edge) = (0, position == 0 || position + 1 == self.words.len());
-            self.parts(view, position).for_each(|_| count += 1);
-            all.times(count);
-            // Several values can have the same part only in a word that sticks out of the range.
-            for (ways, content) in held.iter_mut().zip(&self.held).filter(|_| is_edge) {
-                let same = self
-                    .parts(view, position)
-                    .filter(|&part| part == content[position]);
-                *ways *= same.count() as u64;
-            }
-        }
-        let all = all.finish();
-        images / &all * (all - held.iter().sum::<u64>())
-    }
-
-    /// Decides at which word the range first leaves every held content.
-    pub fn split(&self, view: &mut View, path: &mut Path) {
-        let rivals = |content: usize, position: usize| {
-            let prefix = &self.held[content][..position];
-            (0..self.held.len()).filter(move |&other| self.held[other].starts_with(prefix))
-        };
-        let leaves = |content, position: usize, part: u64| {
-            rivals(content, position).all(|rival| self.held[rival][position] != part)
-        };
-        // The latest content and the last word come first: they lose the least.
-        let mut exits = Vec::new();
-        for content in (0..self.held.len()).rev() {
-            for position in (0..self.words.len()).rev() {
-                let is_new_prefix = rivals(content, position).next_back() == Some(content);
-                if is_new_prefix
-                    && self
-                        .parts(view, position)
-                        .any(|p| leaves(content, position, p))
-                {
-                    exits.push((content, position));
-                }
-            }
-        }
-        let (content, exit) = exits[path.choose(exits.len())];
-        for (position, &word) in self.words.iter().enumerate().take(exit + 1) {
-            let mask = word_mask(word.offset, &self.range);
-            view.restrict(word, |value| match position == exit {
-                true => leaves(content, position, value & mask),
-                false => value & mask == self.held[content][position],
-            });
-        }
     }
 }

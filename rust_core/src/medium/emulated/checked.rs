@@ -1,0 +1,111 @@
+//! `load_checked`: a read under the recovery's own checksum.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::held::decide_held;
+use super::region::Region;
+use super::span::Span;
+use super::tears::Tears;
+
+pub(crate) const VALID_USED_MEMORY: &str = "the `valid` of load_checked must judge only the bytes \
+    that it is given. Load what else it needs before the call, or add it to the ranges";
+
+thread_local! {
+    static IN_VALID: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is inside a `valid`. Its reads would be of another content than it is given.
+pub(crate) fn is_in_valid() -> bool {
+    IN_VALID.get()
+}
+
+fn in_valid<T>(call: impl FnOnce() -> T) -> T {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            IN_VALID.set(false);
+        }
+    }
+    IN_VALID.set(true);
+    let _leave = Leave;
+    call()
+}
+
+/// Why `valid` is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Asked {
+    /// About a content that the memory may have. If `valid` fails on it, the answer must be yes:
+    /// recovery then runs on that content, and meets the failure itself.
+    OnTrial,
+    /// About the content that the memory has.
+    ForReal,
+}
+
+impl Region {
+    /// [`Medium::load_checked`](crate::Medium::load_checked), for a `valid` that can fail.
+    #[track_caller]
+    pub(crate) fn try_load_checked<E>(
+        &self,
+        ranges: &[(usize, usize)],
+        valid: &mut dyn FnMut(&[u8], Asked) -> Result<bool, E>,
+    ) -> Result<Option<Vec<u8>>, E> {
+        let ranges = self.begin_reads(ranges);
+        let span = Span::covering(&ranges);
+        let places = Vec::from_iter(ranges.iter().map(|range| {
+            let start = span.position(range.start);
+            start..start + range.len()
+        }));
+        let mut joined = Vec::new();
+        let mut ask = |content: &[u8], asked| {
+            joined.clear();
+            let pieces = places
+                .iter()
+                .map(|place: &Range<usize>| &content[place.clone()]);
+            pieces.for_each(|piece| joined.extend_from_slice(piece));
+            in_valid(|| valid(&joined, asked))
+        };
+        if self.is_torn(&span, &mut |content| ask(content, Asked::OnTrial))? {
+            return Ok(None);
+        }
+        let content = span.content(&self.lock().view.image).into_owned();
+        Ok(ask(&content, Asked::ForReal)?.then_some(joined))
+    }
+
+    /// Decides a span so far that it has one content, or only some that are taken to be invalid.
+    fn is_torn<E>(
+        &self,
+        span: &Span,
+        valid: &mut dyn FnMut(&[u8]) -> Result<bool, E>,
+    ) -> Result<bool, E> {
+        let mut run = self.lock();
+        if run.view.open_words_of(span).is_empty() {
+            return Ok(false);
+        }
+        // The decisions that finding the held contents makes must come on every run.
+        let held = run.held(span);
+        let contents = match run.path.recall() {
+            Some(contents) => contents,
+            None => {
+                let possible = held.iter().filter(|c| run.view.may_hold_in(span, c));
+                let held = Vec::from_iter(possible.cloned());
+                let (tears, mut allowance) = (Tears::of(&run.view, span), run.allowance);
+                drop(run);
+                let findings = tears.try_out(&held, &mut allowance, valid)?;
+                run = self.lock();
+                run.allowance = allowance;
+                if !findings.is_complete {
+                    run.facts.tears_tried += findings.tears_tried;
+                    run.facts.assumed_invalid = true;
+                    run.facts.passed_a_tear |= findings.has_valid_tear;
+                }
+                let contents = Arc::new(findings.valid);
+                run.path.remember(Arc::clone(&contents));
+                contents
+            }
+        };
+        let run = &mut *run;
+        Ok(decide_held(&mut run.view, &mut run.path, span, &contents))
+    }
+}
