@@ -10,6 +10,8 @@ pub use crate::explore::points::Loss;
 pub use crate::explore::subject::{Cause, Fault, Subject};
 use crate::explore::{self, Check, Count, Failure, Report, Violation};
 pub use crate::host::{Host, set_host};
+pub use crate::medium::emulated::checked::Asked;
+use crate::medium::emulated::checked::{VALID_USED_MEMORY, is_in_valid};
 pub use crate::medium::emulated::region::check_size;
 pub use crate::medium::emulated::trace::{Ack, Kind};
 pub use crate::schedule::{acquire, blocked_until_release, is_active, released, step};
@@ -41,6 +43,46 @@ pub fn apply(region: &Region, kind: Kind, range: Range<usize>, data: &[u8], labe
 /// [`Region::cas`] for the host's current source line.
 pub fn cas(region: &Region, offset: usize, old: u64, new: u64) -> bool {
     region.cas_from(offset, old, new, None)
+}
+
+/// [`Medium::load_checked`](crate::Medium::load_checked), for a `valid` that can fail.
+pub fn load_checked<E>(
+    region: &Region,
+    ranges: &[(usize, usize)],
+    valid: &mut dyn FnMut(&[u8], Asked) -> Result<bool, E>,
+) -> Result<Option<Vec<u8>>, E> {
+    region.try_load_checked(ranges, valid)
+}
+
+/// Refuses any use of a region from inside the `valid` of [`load_checked`].
+pub fn check_outside_valid() -> Result<(), &'static str> {
+    if is_in_valid() {
+        Err(VALID_USED_MEMORY)
+    } else {
+        Ok(())
+    }
+}
+
+/// A check that searches only the tiers of up to `max_strays` stores, lines or words.
+pub fn only_tiers(mut check: Check<'_>, max_strays: usize) -> Check<'_> {
+    check.options.only_tiers = Some(max_strays);
+    check
+}
+
+/// Those with a `wanted` number of the states that a tier holds of a power cut at `clock`. The
+/// tiers count from 0. An image may come more than once.
+pub fn tier_states(
+    region: &Region,
+    clock: u64,
+    tier: usize,
+    wanted: Range<usize>,
+) -> Result<Vec<Region>> {
+    explore::by_hand::tier_states(region, clock, tier, wanted)
+}
+
+/// What the first `finished` tiers cover, in words.
+pub fn tiers_bound(finished: usize) -> String {
+    explore::tier::describe(finished)
 }
 
 /// [`Region::ack`] of any value, for the host's current source line.
