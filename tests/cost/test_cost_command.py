@@ -8,7 +8,7 @@ import pytest
 
 from models.devices import load_profile
 from models.devices.probe import probe_ns_per_op
-from rust_core import _record, _why_not_recordable
+from rust_core import _record_program, _why_not_recordable
 from sim.common.command import run
 
 pytestmark = pytest.mark.skipif(bool(_why_not_recordable()), reason=str(_why_not_recordable()))
@@ -53,7 +53,7 @@ def recording(tmp_path_factory):
     folder, saved = tmp_path_factory.mktemp("data"), tmp_path_factory.mktemp("saved") / "log.rec"
     (folder / "log").write_bytes(bytes(5 * 8192))
     command = [sys.executable, "-S", "-c", FILE_PROGRAM, str(folder / "log")]
-    _record(command, folder=folder).save(saved)
+    _record_program(command, folder=folder).save(saved)
     return saved
 
 
@@ -94,7 +94,7 @@ def test_a_store_into_a_mapped_file_is_paid_for_by_its_sync(cost, tmp_path):
     (folder := tmp_path / "data").mkdir()
     (folder / "pages").write_bytes(bytes(8192))
     command = [sys.executable, "-S", "-c", MAPPING_PROGRAM, str(folder / "pages")]
-    _record(command, folder=folder).save(tmp_path / "map.rec")
+    _record_program(command, folder=folder).save(tmp_path / "map.rec")
     cost(tmp_path / "map.rec", "--device=nvme", "--by=ack", "--out", tmp_path / "cost.csv")
     stored, synced = rows_of(tmp_path / "cost.csv")
     assert (stored["time_ns"], synced["fences"], synced["media_bytes"]) == ("0", "1", "4096")
@@ -105,7 +105,7 @@ def test_a_rewrite_in_a_c_program_is_shown_at_its_line(cost, tmp_path):
     (tmp_path / "pool").write_bytes(bytes(4096))
     subprocess.run(["cc", "-g", "-w", "counter.c", "-o", "counter"], cwd=tmp_path, check=True)
     command = [str(tmp_path / "counter"), str(tmp_path / "pool")]
-    _record(command, pool=tmp_path / "pool").save(tmp_path / "counter.rec")
+    _record_program(command, pool=tmp_path / "pool").save(tmp_path / "counter.rec")
     (line,) = [line for line in cost(tmp_path / "counter.rec").splitlines() if "waits" in line]
     assert "counter.c:8" in line
     assert "just-flushed line 3 times" in line
