@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from models.wal.segments import Segments
     from sim.config.show import show
     from sim.studies.api import read_results, report, summary
+    from sim.studies.cost.run import cost
     from sim.studies.design_check.api import check_design
     from sim.studies.predict.run import predict
     from sim.studies.probe import probe
@@ -43,6 +44,7 @@ _EXPORTS = {
     "sim.config.show": "show",
     "sim.studies.api": "read_results report summary",
     "sim.studies.design_check.api": "check_design",
+    "sim.studies.cost.run": "cost",
     "sim.studies.predict.run": "predict",
     "sim.studies.probe": "probe",
     "sim.studies.replay.plots": "plot_replay_hits plot_replay_split plot_replay_time",
@@ -64,6 +66,7 @@ __all__ = [
     "Segments",
     "Signal",
     "check_design",
+    "cost",
     "plot_latency",
     "plot_replay_hits",
     "plot_replay_split",

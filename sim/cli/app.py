@@ -4,7 +4,20 @@ from typing import Annotated
 
 import typer
 
-from sim.cli import kv_bench, listing, predict, probe, replay, report, show, sweep, validate
+from sim.cli import (
+    calibrate,
+    cost,
+    kv_bench,
+    listing,
+    observe,
+    predict,
+    probe,
+    replay,
+    report,
+    show,
+    sweep,
+    validate,
+)
 from sim.common.command import new_app
 from sim.common.install import require_models, version
 
@@ -30,6 +43,9 @@ app.command("sweep")(sweep.main)
 app.command("replay")(replay.main)
 app.command("report")(report.main)
 app.command("probe")(probe.main)
+app.command("calibrate")(calibrate.main)
+app.command("cost")(cost.main)
+app.command("observe")(observe.main)
 app.command("predict")(predict.main)
 app.command("validate")(validate.main)
 app.command("kv-bench")(kv_bench.main)
