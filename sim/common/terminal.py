@@ -1,5 +1,6 @@
 """Text for the terminal: notes and progress on stderr, columns and wrapped lines."""
 
+import re
 import sys
 import textwrap
 import time
@@ -8,15 +9,31 @@ from contextlib import contextmanager
 
 _LINE_INTERVAL_S = 5
 _WIDTH = 100
+#: Control characters, overrides of the text's direction, and the bytes of a file's name that are
+#: not UTF-8, which Python holds as surrogates.
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """`text` with escapes such as `\\n` for what a terminal would obey or UTF-8 cannot hold."""
+
+    def escape(match: re.Match[str]) -> str:
+        if match[0] in keep:
+            return match[0]
+        is_byte = "\udc80" <= match[0] <= "\udcff"
+        return f"\\x{ord(match[0]) & 0xFF:x}" if is_byte else ascii(match[0])[1:-1]
+
+    return _UNPRINTABLE.sub(escape, text)
 
 
 def note(text: str) -> None:
     """Tell the user something that is not a result."""
-    print(text, file=sys.stderr, flush=True)
+    print(printable(text, keep="\n\t"), file=sys.stderr, flush=True)
 
 
 def aligned(rows: Sequence[Sequence[str]], numeric: Container[int]) -> list[str]:
     """Lines with the cells in columns; those at the indexes in `numeric` to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
@@ -29,7 +46,7 @@ def aligned(rows: Sequence[Sequence[str]], numeric: Container[int]) -> list[str]
 
 def wrapped(text: str, bullet: str = "") -> str:
     return textwrap.fill(
-        text,
+        printable(text, keep="\n\t"),
         _WIDTH,
         initial_indent=bullet,
         subsequent_indent=" " * len(bullet),

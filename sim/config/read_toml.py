@@ -1,12 +1,15 @@
 """Reads the TOML that users write: a sweep's config, a device or a workload. See docs/sweeps.md."""
 
+import re
+import shlex
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from sim.common.errors import InputError, unknown
-from sim.common.text import read_text
+from sim.common.text import line_error, read_text
 from sim.common.units import parse_count
 from sim.config.evidence import read_evidence
 from sim.config.plan import (
@@ -27,6 +30,16 @@ from sim.inputs import WORKLOAD_KINDS, recognise
 CONFIG_FORMAT = 1
 SHIPPED_CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob("shipped/*.toml"))}
 
+#: tomllib reads about this much in a second.
+MAX_TOML_CHARS = 1 << 20
+#: tomllib's time and memory grow with the square of a key's parts, and Python refuses long numbers.
+_EXCESSES = {
+    r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""": (
+        "a key of over 32 parts"
+    ),
+    r"(?<!\w)(?:0[xob])?[\da-fA-F_]{301}": "a number of over 300 digits",
+}
+
 _KINDS = {"device": ("pmem", "block"), "workload": ("custom",)}
 _ORIGIN_KINDS = ("measured", "fitted", "assumed")
 _ABOUT_KEYS = ("observed", "warnings")
@@ -36,12 +49,19 @@ _IDENTITY_KEYS = ("name", "base", "kind", "description", "format")
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's table, after a check of its format."""
+    text = read_text(path)
+    if len(text) > MAX_TOML_CHARS:
+        _refuse_other_kinds(path)
+        raise InputError(f"{path} holds more than {MAX_TOML_CHARS >> 20} MiB, the limit for TOML")
+    for pattern, excess in _EXCESSES.items():
+        if match := re.search(pattern, text):
+            raise line_error(path, text.count("\n", 0, match.start()) + 1, f"{excess}, the limit")
     try:
-        table = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        if (kind := recognise(path)) not in (None, "toml"):
-            flag = "--workload" if kind in WORKLOAD_KINDS else "--device"
-            raise InputError(f"{path} is not a config but from {kind}: give it to {flag}") from None
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{path} has lists or tables that are nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        _refuse_other_kinds(path)
         raise InputError(
             f"{path} is not valid TOML: {error}. Names, and values with units, need quotes: "
             '"90ns". To choose devices and also set them, write name = "..." under [device]'
@@ -55,6 +75,17 @@ def read_toml(path: Path) -> dict[str, Any]:
             "upgrade pmwal"
         )
     return table
+
+
+def _refuse_other_kinds(path: Path) -> None:
+    if (kind := recognise(path)) not in (None, "toml"):
+        flag = "--workload" if kind in WORKLOAD_KINDS else "--device"
+        raise InputError(f"{path} is not a config but from {kind}: give it to {flag}") from None
+
+
+def is_new_name(name: str, built_in: Collection[str]) -> bool:
+    """Whether a name is the user's own, and not a path or a misspelt built-in one."""
+    return bool(re.fullmatch(r"[^./]+", name)) and not get_close_matches(name.lower(), built_in, 1)
 
 
 def read_plan(config: File, axes: Collection[str], sections: Collection[str]) -> Plan:
@@ -79,12 +110,8 @@ def read_definition(
     """
     table = read_toml(path)
     notes = []
-    if isinstance(table.get(section), dict | list) and len(table) > 1:
-        rest = ", ".join(key for key in table if key != section)
-        notes.append(
-            f"warning: --{section} takes only [{section}] from {path}, and leaves out {rest}. To "
-            f"use all of it, give it as the config: sweep {path}"
-        )
+    is_part = isinstance(table.get(section), dict | list)
+    rest = [key for key in table if key != section] if is_part else []
     try:
         notes += [f"warning: {text}" for text in read_evidence(table, path.name).warnings]
         if _has_tables(table.get(section)):
@@ -93,9 +120,21 @@ def read_definition(
             table = table[section][0]
         elif isinstance(table.get(section), dict):
             table = table[section]
-        return definition(table, path, section, built_in), notes
+        choice = definition(table, path, section, built_in)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    if rest:
+        # In a config, a table that does not say what it is changes the default workload.
+        stands_alone = choice.name or (
+            choice.settings and is_new_name(table.get("name", ""), built_in)
+        )
+        first = "" if stands_alone else f'add kind = "custom" under [{section}] and '
+        notes.append(
+            f"warning: --{section} takes only [{section}] from {path}, and leaves out "
+            f"{', '.join(rest)}. To use all of it, {first}give it as the config: "
+            f"sweep {shlex.quote(str(path))}"
+        )
+    return choice, notes
 
 
 def definition(
@@ -153,13 +192,14 @@ def _plan(
 
 def _start(table: Mapping[str, Any], section: str) -> object:
     """What a definition starts from, or `None`."""
-    if "kind" in table and table["kind"] not in _KINDS[section]:
+    kind = str(table["kind"]).lower() if "kind" in table else None
+    if kind is not None and kind not in _KINDS[section]:
         raise unknown(f"kind of {section}", str(table["kind"]), _KINDS[section])
     if "base" in table and "kind" in table:
         raise InputError(f"a {section} starts from a base or from a kind, not from both")
     if not isinstance(table.get("base", ""), str):
         raise InputError(f"base is {table['base']!r}, expected one name or file")
-    return table.get("base", table.get("kind"))
+    return table.get("base", kind)
 
 
 def _has_tables(value: object) -> bool:

@@ -12,12 +12,13 @@ from models.settings.workloads import WORKLOADS
 from sim import inputs
 from sim.common.errors import InputError
 from sim.common.text import read_text
+from sim.common.units import parse_count
 from sim.config.grid import Part
 from sim.config.plan import Choice, File, Plan, from_arguments
 from sim.config.points import AXES, SECTIONS, make_points, make_setups
 from sim.config.read_toml import SHIPPED_CONFIGS, read_plan, read_toml
 from sim.config.settings import Value
-from sim.config.sources import missing
+from sim.config.sources import BLANK_WORKLOAD, missing
 from sim.config.write_toml import document
 
 _HEADING = (
@@ -65,7 +66,7 @@ def _settings_text(plan: Plan, sections: Sequence[str]) -> str:
         raise InputError("show takes one value for each setting, and one device and workload")
     parts = {section: _with_totals(setups[0].parts[section]) for section in sections}
     top: dict[str, Value | list[Value]] = {
-        axis: [int(c.name) if axis == "clients" else c.name for c in plan.axes[axis]]
+        axis: [parse_count(c.name, axis) if axis == "clients" else c.name for c in plan.axes[axis]]
         for axis in ("design", "clients")
         if axis in plan.axes
     }
@@ -124,5 +125,10 @@ def _kind_of_toml(path: Path) -> str:
         return kind if {"base", "kind"} & section.keys() else "config"
     if not table or table.keys() & {*AXES, *SECTIONS, "settings", "seed", "replications"}:
         return "config"
-    is_device = table.get("kind") in ("pmem", "block") or table.get("base") in PROFILE_NAMES
+    base = path.parent / str(table.get("base", ""))
+    is_device = (
+        str(table.get("kind", BLANK_WORKLOAD)).lower() != BLANK_WORKLOAD
+        or table.get("base") in PROFILE_NAMES
+        or (os.path.isfile(base) and inputs.recognise(base) in ("pg_test_fsync", "fio"))
+    )
     return "device" if is_device else "workload"

@@ -1,6 +1,7 @@
 """Turns what follows `--device` or `--workload`, a name or a file, into a part of the settings."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -12,15 +13,17 @@ from models.settings import workloads
 from models.settings.config import Workload
 from sim import inputs
 from sim.common.errors import InputError, unknown
+from sim.common.terminal import printable
 from sim.config.grid import Part, expand
 from sim.config.plan import Choice
-from sim.config.read_toml import definition, read_definition
+from sim.config.read_toml import definition, is_new_name, read_definition
 
 #: What `kind = "..."` starts from.
 BLANK_DEVICES: dict[str, Profile] = {"pmem": PmemProfile(), "block": BlockProfile()}
 BLANK_WORKLOAD = "custom"
 
 _MAX_BASE_DEPTH = 8
+_NO_BASE = 'names no base, such as base = "tpcb", so it starts from transactions of equal records.'
 _LISTING_ORIGINS = {"statements": Origin("assumed", "a listing does not show them", (1, 10))}
 
 
@@ -40,7 +43,11 @@ def load_parts(section: str, choices: Sequence[Choice]) -> list[Part]:
     choices = [
         choice if choice.inline is None else _from_dict(section, choice) for choice in choices
     ]
-    parts = [_defined(load, choice, 0) for choice in choices]
+    try:
+        parts = [_defined(load, choice, 0) for choice in choices]
+    except InputError as error:
+        raise InputError(printable(str(error))) from None
+    parts = [replace(part, notes=tuple(map(printable, part.notes))) for part in parts]
     labels = distinct_labels([part.label for part in parts], choices)
     return [
         replace(part, label=label, value=replace(part.value, name=label))
@@ -52,7 +59,7 @@ def distinct_labels(labels: Sequence[str], choices: Sequence[Choice]) -> list[st
     """Short labels, but the user's own words where two would be the same."""
     uses = Counter(labels)
     distinct = [
-        label if uses[label] == 1 else choice.name
+        printable(label if uses[label] == 1 else choice.name)
         for label, choice in zip(labels, choices, strict=True)
     ]
     for label, count in Counter(distinct).items():
@@ -142,6 +149,11 @@ def _device_files(choice: Choice) -> tuple[list[Path], str | None]:
             return [path], choice.name[position + 1 :]
     names = choice.name.split("+")
     for name in names:
+        if name in PROFILE_NAMES and not os.path.isfile(path_of(choice, name)):
+            raise InputError(
+                f"{choice.name}: + joins reports of fio, and {name} is a built-in device. "
+                f"To compare devices, write --device {shlex.quote(','.join(names))}"
+            )
         if not os.path.isfile(path_of(choice, name)):
             raise missing("device", replace(choice, name=name), PROFILE_NAMES)
     return [path_of(choice, name) for name in names], None
@@ -155,6 +167,13 @@ def _workload(choice: Choice, depth: int) -> Part:
     if choice.label and choice.name in ("", BLANK_WORKLOAD):
         return Part(Workload())
     path = path_of(choice)
+    if (
+        not os.path.exists(path)
+        and choice.settings
+        and is_new_name(choice.name, workloads.WORKLOADS)
+    ):
+        notice = f"warning: {choice.name} is not a built-in workload and {_NO_BASE}"
+        return Part(Workload(), label=choice.name, notes=(notice,))
     if not os.path.exists(path):
         raise missing("workload", choice, workloads.WORKLOADS)
     kind = inputs.recognise(path)
@@ -163,10 +182,7 @@ def _workload(choice: Choice, depth: int) -> Part:
     if kind == "toml":
         start, notes = read_definition(path, "workload", workloads.WORKLOADS)
         if not start.name:
-            notes.append(
-                f'{path} names no base, such as base = "tpcb", so it starts from transactions of '
-                "equal records."
-            )
+            notes.append(f"{path} {_NO_BASE}")
         return _read_from([path], _defined(_workload, start, depth + 1), notes)
     trace, notes = inputs.read_workload(path)
     workload, origins = Workload(trace=trace), dict(_LISTING_ORIGINS)

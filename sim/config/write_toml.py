@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import tomlkit
 
+from sim.common.errors import InputError
 from sim.config.evidence import Evidence
 from sim.config.grid import Part
 from sim.config.read_toml import CONFIG_FORMAT
@@ -41,6 +42,8 @@ def _identity(part: Part) -> list[str]:
     if not part.label:
         return []
     lines = _comments([getattr(part.value, "description", ""), *part.notes])
+    if part.base.encode(errors="replace").decode() != part.base:
+        raise InputError(f"the path {part.base} is not UTF-8, so TOML cannot hold it: rename it")
     if part.base:
         lines.append(f"base = {_literal(part.base)}")
     else:
@@ -64,7 +67,8 @@ def _entry(part: Part, key: str) -> str:
 
 def _literal(value: Value | list[Value]) -> str:
     # A file's name may hold lone surrogates, which UTF-8 cannot.
-    return tomlkit.item(value).as_string().encode(errors="replace").decode()
+    text = tomlkit.item(value).as_string().encode(errors="replace").decode()
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
 
 
 def _comments(texts: Iterable[str]) -> list[str]:

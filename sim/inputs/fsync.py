@@ -5,6 +5,7 @@ is for one write before each sync, and the second for two.
 """
 
 import re
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -250,7 +251,11 @@ def _cautions(path: Path, measured: dict[str, float], method: str) -> list[str]:
         if method == "fsync_writethrough":
             caution = "A default server there uses open_datasync, which is faster and not durable"
             has_row = "open_datasync" in measured
-            caution += f"; to simulate that, write {path}:open_datasync." if has_row else "."
+            caution += (
+                f"; to simulate that, write {shlex.quote(f'{path}:open_datasync')}."
+                if has_row
+                else "."
+            )
         cautions.append(
             f"warning: {path} is from macOS or Windows. On macOS only fsync_writethrough flushes "
             f"the drive's cache, and on Windows only it and fsync do. {caution}"

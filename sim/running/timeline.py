@@ -75,11 +75,11 @@ def _events(spans: list[_Span], process: int) -> Iterator[dict[str, Any]]:
         # Thread ids are global in the viewer.
         thread = process * _MAX_SPANS + index
         yield _name("thread_name", process, thread, f"{track} ({lane + 1})" if lane else track)
-        for span in lanes[track, lane]:
-            times = {
-                "ts": (span.start_ns - zero_ns) / 1e3,
-                "dur": (span.end_ns - span.start_ns) / 1e3,
-            }
+        own = lanes[track, lane]
+        for span, following in zip(own, [*own[1:], None], strict=True):
+            # A viewer rounds a start and a length separately, so spans that touch could overlap.
+            end_ns = min(span.end_ns, following.start_ns - 1) if following else span.end_ns
+            times = {"ts": (span.start_ns - zero_ns) / 1e3, "dur": (end_ns - span.start_ns) / 1e3}
             yield {"ph": "X", "name": span.name, "pid": process, "tid": thread, **times}
 
 

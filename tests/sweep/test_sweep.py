@@ -151,4 +151,7 @@ def test_the_timeline_has_clients_locks_and_the_device_in_well_nested_tracks(qui
         spans = [e for e in events if e["ph"] == "X" and e["tid"] == thread]
         ends = [(round(e["ts"] * 1e3), round((e["ts"] + e["dur"]) * 1e3)) for e in spans]
         assert all(a[0] <= b[0] for a, b in pairwise(ends))
-        assert not any(a[0] < b[0] < a[1] < b[1] for a in ends for b in ends)
+        for a, b in pairwise(spans):
+            assert 0 <= a["dur"] < b["ts"] - a["ts"]
+            for whole in (int, round):
+                assert whole(a["ts"] * 1e3) + whole(a["dur"] * 1e3) <= whole(b["ts"] * 1e3)
