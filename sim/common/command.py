@@ -14,7 +14,7 @@ from sim.common.errors import (
     InstallError,
 )
 from sim.common.install import INSTALL_CURE
-from sim.common.terminal import note
+from sim.common.terminal import note, printable
 
 if TYPE_CHECKING:
     import typer
@@ -70,5 +70,5 @@ def _input_errors() -> tuple[type[Exception], ...]:
 
 
 def _refuse(message: str) -> NoReturn:
-    note(f"error: {message}")
+    note(f"error: {printable(message)}")
     sys.exit(EXIT_BAD_INPUT)

@@ -38,11 +38,11 @@ def quote(line: str) -> str:
     return repr(line if len(line) <= 70 else line[:67] + "...")
 
 
-def read_text(path: Path, notes: list[str] | None = None) -> str:
+def read_text(path: Path, notes: list[str] | None = None, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """A whole small file, with `\\n` for every line end. `notes` is told if it is not Unicode."""
-    with _open(path, MAX_TEXT_BYTES + 1) as (data, stream):
-        if len(data) > MAX_TEXT_BYTES:
-            raise InputError(f"{path} holds more than {MAX_TEXT_BYTES >> 20} MiB, the limit here")
+    with _open(path, max_bytes + 1) as (data, stream):
+        if len(data) > max_bytes:
+            raise InputError(f"{path} holds more than {max_bytes >> 20} MiB, the limit here")
         stream.reconfigure(newline="")
         text = _refuse_zeros(path, stream.read())
     if notes is not None and not stream.encoding.lower().startswith("utf"):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 #: The 99th and 99.9th percentiles over the mean.
 Tail = tuple[float, float]
 
+MAX_ENTRIES = 10_000
+
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)\s?([kmgt]?)(i?)b?", re.IGNORECASE | re.ASCII)
 
 

@@ -17,6 +17,7 @@ from sim.inputs.fio_json import json_entries
 from sim.inputs.fio_text import text_entries
 from sim.inputs.pasted import as_printed
 
+_MAX_LINES = 2_000_000
 _ASYNC_ENGINES = ("aio", "uring")
 #: These do no I/O on a disk, or none that a system call stands for.
 _NO_DISK_ENGINES = ("null", "cpuio", "net", "netsplice", "libpmem", "dev-dax", "pmemblk")
@@ -66,6 +67,8 @@ def read_jobs(path: Path, remarks: Remarks) -> list[Job]:
 
 def _entries(path: Path, remarks: Remarks) -> list[Entry]:
     raw = read_text(path)
+    if raw.count("\n") > _MAX_LINES or raw.count("{") + raw.count("[") > _MAX_LINES:
+        raise InputError(f"{path} has over {_MAX_LINES:,} lines or JSON objects, the limit for fio")
     text = as_printed(raw)
     # A backslash means something in JSON, so a report is cleaned only if it has to be.
     entries = json_entries(path, raw if re.search(r'^[ \t]*"fio version"', raw, re.M) else text)

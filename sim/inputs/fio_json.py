@@ -9,7 +9,7 @@ from typing import Any
 
 from sim.common.errors import InputError
 from sim.common.text import line_error, quote
-from sim.inputs.fio_entry import Entry, Side, Tail
+from sim.inputs.fio_entry import MAX_ENTRIES, Entry, Side, Tail
 
 _REPORT_START = re.compile(r'[{\[]\s*("|\{\s*")')
 #: Marks an object that gives one key two values, as the options of two `[global]` sections do.
@@ -18,11 +18,13 @@ _CONTRADICTS = "\0"
 
 def json_entries(path: Path, text: str) -> list[Entry]:
     runs: list[list[Entry]] = []
-    last_ms = math.nan
+    last_ms, total = math.nan, 0
     for index, report in enumerate(_reports(path, text)):
         jobs = report.get("jobs") or report.get("client_stats")
         if not isinstance(jobs, list) or not all(isinstance(job, dict) for job in jobs):
             raise InputError(f"{path}: the report has no jobs; fio may have failed to start them")
+        if (total := total + len(jobs)) > MAX_ENTRIES:
+            raise InputError(f"{path} has more than {MAX_ENTRIES:,} jobs, the limit")
         jobs = [job for job in jobs if job.get("jobname") != "All clients"]
         entries = [_Job(path, job).entry(index, report) for job in jobs]
         stamps = _Job(path, report)

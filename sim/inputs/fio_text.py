@@ -7,16 +7,16 @@ was pasted above the output.
 import re
 import shlex
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from sim.common.errors import InputError
 from sim.common.text import line_error, quote
-from sim.inputs.fio_entry import Entry, Side, Tail, size_bytes
+from sim.inputs.fio_entry import MAX_ENTRIES, Entry, Side, Tail, size_bytes
 
 #: The first line of a job's results.
 RESULTS = r": \(groupid=(\d{1,9}), jobs=(\d{1,9})\): err=\s*(\d{1,9})"
 
-_MAX_ENTRIES = 10_000
 _MAX_ENTRY_CHARS = 20_000
 _NUMBER = r"(\d{1,20}(?:\.\d{1,9})?)"
 _START = re.compile(
@@ -52,9 +52,9 @@ class _Run:
 def text_entries(path: Path, text: str) -> list[Entry]:
     if not re.search(RESULTS, text):
         return []
-    starts = list(_START.finditer(text))
-    if len(starts) > _MAX_ENTRIES:
-        raise InputError(f"{path} has more than {_MAX_ENTRIES:,} jobs, the limit")
+    starts = list(islice(_START.finditer(text), MAX_ENTRIES + 1))
+    if len(starts) > MAX_ENTRIES:
+        raise InputError(f"{path} has more than {MAX_ENTRIES:,} jobs, the limit")
     runs = [_Run(0)]
     line, counted = 1, 0
     for start, end in zip(starts, [*(s.start() for s in starts[1:]), len(text)], strict=True):

@@ -46,6 +46,8 @@ _TWO = re.compile(
 )
 #: A method that beats fdatasync by this factor probably does not flush the drive's cache.
 _IMPLAUSIBLE_GAIN = 5
+#: One run prints 2 KB.
+_MAX_BYTES = 1 << 20
 #: Faster than any disk: a memory file system, or syncs that are ignored.
 _SUSPICIOUS_NS = 8000
 #: The two tables differ by about this much from noise alone.
@@ -66,7 +68,7 @@ class _Table:
 def read_pg_test_fsync(path: Path, row: str | None = None) -> tuple[BlockProfile, list[str]]:
     """A disk on which one page's write and sync take the time of `row`, and notes for the user."""
     unread: list[str] = []
-    tables, unsynced_ns = _parse(path, read_text(path), unread)
+    tables, unsynced_ns = _parse(path, read_text(path, max_bytes=_MAX_BYTES), unread)
     one = {name: time_ns for name, time_ns in tables[0].times_ns.items() if time_ns}
     two = {name: t for table in tables[1:] for name, t in table.times_ns.items() if t}
     method = _choose(path, one, row)

@@ -124,8 +124,12 @@ class _Commits:
         return others
 
     def unflushed(self) -> int:
-        """An older transaction may have logged its work before the listing starts."""
-        return self._lone - sum(xid < self.newest_at_start for xid in self._first_lone)
+        """An older transaction may have logged its work before the listing starts.
+
+        So those count only if such commits go on, in greater numbers, after the start.
+        """
+        older = sum(xid < self.newest_at_start for xid in self._first_lone)
+        return self._lone if self._lone > 2 * older else self._lone - older
 
     def per_s(self, commits: int) -> float:
         first, last = _TIME.search(self._first_line), _TIME.search(self._last_line)

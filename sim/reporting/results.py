@@ -44,7 +44,7 @@ def read_frame(file: Path) -> pd.DataFrame:
             return pd.read_parquet(io.BytesIO(file.read_bytes()))
         if table is not None:
             return _read_csv(table)
-        rows = json.loads(text)
+        rows = json.loads(text, parse_int=_integer)
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
             raise InputError("not the results of a sweep: expected a list of rows")
         return pd.DataFrame(rows)
@@ -72,13 +72,18 @@ def _read_csv(table: Table) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[name for name in dict.fromkeys(table.header) if name])
 
 
+def _integer(text: str) -> float:
+    """pandas cannot hold a very long integer; as a float it is refused like any wrong number."""
+    return int(text) if len(text) <= 20 else float(text)
+
+
 def _cell(column: str, cell: str) -> object:
     if column in _TEXT_COLUMNS:
         return from_cell(cell)
     words = {"": math.nan, "true": True, "false": False}
     if cell.lower() in words:
         return words[cell.lower()]
-    for number in (int, float):
+    for number in (_integer, float):
         try:
             return number(cell.replace(",", "."))
         except ValueError:

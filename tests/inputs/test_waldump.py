@@ -239,6 +239,7 @@ def test_a_commit_that_logged_nothing_else_is_not_flushed(sample, save):
     [
         ([insert(60, 5), commit(6), commit(5)], 1),
         ([commit(4), insert(60, 5), commit(5)], 0),
+        ([commit(4), insert(60, 5), commit(5), commit(6), commit(7)], 3),
         ([insert(60, 6), ("Transaction", 46, 5, commit(5)[3] + "; subxacts: 6")], 0),
         ([("Transaction", 50, 5, commit(5)[3] + "; rels: base/5/9")], 0),
     ],

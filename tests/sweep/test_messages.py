@@ -86,12 +86,22 @@ def test_a_name_inside_a_file_is_escaped(cli):
         ("sweep", lambda: "# a\n" * 300_000, "the limit for TOML"),
         ("predict", lambda: "clients,tps\n" + "," * 21_000_000, "20,000,000 cells"),
         ("report", lambda: "clients,tps\n" + "," * 20_000, "16,384 columns"),
+        ("show", lambda: '{"fio version": "3", "jobs": [' + "{}," * 10_000 + "{}]}", "10,000 jobs"),
+        ("show", lambda: "fsync 1.000 ops/sec\n" + "a" * 2_000_000, "more than 1 MiB"),
     ],
 )
 def test_a_file_over_a_limit_is_refused_with_that_limit(cli, command, content, limit):
     Path("big").write_text(content())
     code, _, err = cli(f"{command} big")
     assert (code, limit in err) == (2, True)
+
+
+@pytest.mark.parametrize("digits", [400, 5000])
+@pytest.mark.parametrize("name", ["results-v1.csv", "results-v1.json"])
+def test_a_very_long_integer_in_results_is_no_number(cli, name, digits):
+    text = (DATA.parent / "sweep" / name).read_text()
+    Path(name).write_text(re.sub(r"12044\.\d+", "9" * digits, text))
+    assert "tps is inf, expected a number" in cli(f"report {name}").err
 
 
 @pytest.mark.parametrize(
