@@ -14,7 +14,7 @@ from sim.common.errors import (
     InstallError,
 )
 from sim.common.install import INSTALL_CURE
-from sim.common.terminal import note, printable
+from sim.common.terminal import note
 
 if TYPE_CHECKING:
     import typer
@@ -70,5 +70,5 @@ def _input_errors() -> tuple[type[Exception], ...]:
 
 
 def _refuse(message: str) -> NoReturn:
-    note(f"error: {printable(message)}")
+    note(f"error: {message}")
     sys.exit(EXIT_BAD_INPUT)

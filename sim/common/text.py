@@ -38,8 +38,9 @@ def quote(line: str) -> str:
     return repr(line if len(line) <= 70 else line[:67] + "...")
 
 
-def read_text(path: Path, notes: list[str] | None = None, max_bytes: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: Path, notes: list[str] | None = None, max_bytes: int | None = None) -> str:
     """A whole small file, with `\\n` for every line end. `notes` is told if it is not Unicode."""
+    max_bytes = max_bytes or MAX_TEXT_BYTES
     with _open(path, max_bytes + 1) as (data, stream):
         if len(data) > max_bytes:
             raise InputError(f"{path} holds more than {max_bytes >> 20} MiB, the limit here")

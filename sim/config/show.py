@@ -11,6 +11,7 @@ from models.devices import PROFILE_NAMES
 from models.settings.workloads import WORKLOADS
 from sim import inputs
 from sim.common.errors import InputError
+from sim.common.terminal import printable
 from sim.common.text import read_text
 from sim.common.units import parse_count
 from sim.config.grid import Part
@@ -38,7 +39,10 @@ def show(
     flags = {"device": device, "workload": workload}
     asked = {axis: os.fspath(name) for axis, name in flags.items() if name}
     for name in (os.fspath(each) for each in names):
-        kind = _kind_of(name)
+        try:
+            kind = _kind_of(name)
+        except InputError as error:
+            raise InputError(printable(str(error))) from None
         if kind in asked:
             raise InputError(f"show takes one {kind} at a time, not {asked[kind]} and {name}")
         asked[kind] = name
