@@ -1,6 +1,7 @@
 """What a user asks for, from flags, Python or a TOML file, before any of it is interpreted."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,8 @@ Definition = File | Mapping[str, object]
 
 MAX_POINTS = 10_000
 MAX_REPLICATIONS = 100
+#: Two values that may be one number with a thousands separator.
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}(?!\d).*")
 
 
 @dataclass(frozen=True)
@@ -115,12 +118,18 @@ def from_arguments(
         distinct(pairs),
         None if seed is None else parse_seed(seed),
         None if replications is None else parse_count(replications, "replications"),
+        tuple(
+            f"warning: {key}={text} sweeps two values. For one, write {text.replace(',', '')}"
+            for key, each in pairs
+            if len(each.values) == 2 and all(isinstance(value, str) for value in each.values)
+            if _THOUSANDS.fullmatch(text := ",".join(map(str, each.values)))
+        ),
     )
 
 
 def parse_seed(seed: object) -> int:
     # `parse_count` reads through a float, which would round a seed above 2^53.
-    return int(str(seed)) if str(seed).isdecimal() else parse_count(seed, "seed")
+    return int(str(seed)) if re.fullmatch(r"\d{1,30}", str(seed)) else parse_count(seed, "seed")
 
 
 def distinct(settings: Iterable[tuple[str, Given]]) -> dict[str, Given]:

@@ -86,13 +86,34 @@ def _summarise(saved: list[dict[str, Any]]) -> dict[str, float]:
 
 
 def _warnings(points: Sequence[Point], results: pd.DataFrame) -> Iterator[str]:
-    """Points out the settings that the user gave in vain."""
+    """Points out runs that are too short, and the settings that the user gave in vain."""
+    yield from _short_runs(points, results)
     yield from _unused_workload_settings(points)
     rows = results.drop(columns=["settings", "provenance"])
     for key in rows.columns.intersection([key for point in points for key in point.setup.columns]):
         alike = rows.drop(columns=key).duplicated(keep=False).all()
         if alike and rows[key].nunique() > 1 and rows["tps"].notna().all():
             yield f"warning: {key} changed no result: over these values, nothing here depends on it"
+
+
+def _short_runs(points: Sequence[Point], results: pd.DataFrame) -> Iterator[str]:
+    """By Little's law, clients that wait for each reply cannot exceed clients over latency."""
+    in_flight = results["tps"] * results["latency_mean_us"] / 1e6
+    short = [
+        point.title
+        for point, busy in zip(points, in_flight, strict=True)
+        for config in [point.job.config]
+        if (config.run.transactions or config.run.warmup) and busy > 0
+        if 0 < config.run.transactions < 4 * config.clients
+        or (busy > 1.02 * config.clients and not config.workload.rate_per_s)
+    ]
+    if short:
+        others = f" and {len(short) - 1} more" if len(short) > 1 else ""
+        yield (
+            f"warning: the run of {short[0]}{others} is too short to reach a steady state, so its "
+            "throughput and latency may disagree. Raise run.transactions and run.warmup, or leave "
+            "them unset"
+        )
 
 
 def _unused_workload_settings(points: Sequence[Point]) -> Iterator[str]:
