@@ -18,6 +18,10 @@ venv/bin/python -c '
 from rust_core import Wal
 Wal.create("installed.wal", 4096).append_and_commit(b"hello")'
 venv/bin/python -m crashsim inspect installed.wal
+if venv/bin/python -c 'import rust_core, sys; sys.exit(rust_core._why_not_recordable())'; then
+    mkdir db
+    venv/bin/python -m crashsim run --dir db --checker true -- touch db/new
+fi
 
 # The README's Rust example, as a crate of its own.
 cargo new --quiet --vcs none example

@@ -20,9 +20,8 @@ from sim.common.install import require_rust_core
 from sim.common.terminal import note
 
 if TYPE_CHECKING:
-    from crashsim._programs.checker import Checker
     from crashsim._programs.crashes import Crashes
-    from crashsim._programs.pipeline import Budget
+    from crashsim._programs.pipeline import Pipeline
     from rust_core import _Recording
 
 FILE_MODELS = ("posix", "ext4", "ordered")
@@ -31,6 +30,8 @@ _DEFAULT_IMAGES, _DEFAULT_S = 10_000, 45
 _MANY_IMAGES = 1_000_000
 #: Recording slows a program, so a timeout that suits the checker may be too short for it.
 _LEAST_PROGRAM_S = 10
+#: PMDK then takes an image for persistent memory, as it did the pool.
+_PMDK_VARIABLES = {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_LINE"}
 
 
 def main(
@@ -90,7 +91,8 @@ def main(
     import joblib
 
     from crashsim._programs.checker import Checker
-    from crashsim._programs.pipeline import Budget
+    from crashsim._programs.pipeline import Budget, Pipeline
+    from crashsim._programs.text import printable
 
     target, model = _target(pool, folder), _model(model, is_pool=pool is not None)
     if max_images is None and seconds is None:
@@ -114,7 +116,10 @@ def main(
         recording = _record(program, pool, folder, max(timeout, _LEAST_PROGRAM_S), save)
         crashes = _crashes(recording, model, target)
         with command.started(budget.jobs):
-            is_bad = _check(crashes, command, budget, model, keep)
+            pipeline = Pipeline(crashes, command, budget, lambda _: _PMDK_VARIABLES if pool else {})
+            is_bad = _check(pipeline, model, keep)
+    for text in recording.notes:
+        print(f"Note: {printable(text)}.")
     if is_bad:
         raise typer.Exit(EXIT_FAILED)
 
@@ -179,8 +184,6 @@ def _record(
         raise InputError(f"no verdict: {printable(str(error))}") from None
     except Error as error:
         raise InputError(printable(str(error))) from None
-    for text in recording.notes:
-        note(printable(text))
     return recording
 
 
@@ -201,26 +204,23 @@ def _crashes(recording: "_Recording", model: str, target: Path) -> "Crashes[Any]
     return crashes
 
 
-def _check(
-    crashes: "Crashes[Any]", checker: "Checker", budget: "Budget", model: str, keep: Path | None
-) -> bool:
+def _check(pipeline: "Pipeline[Any]", model: str, keep: Path | None) -> bool:
     """Prints the verdict, and returns whether it is a violation."""
-    from crashsim._programs.pipeline import Pipeline
     from crashsim._programs.tree import restore
     from crashsim._programs.verdict import print_failures, print_verdict, with_output
 
-    pipeline = Pipeline(crashes, checker, budget)
+    crashes, checker = pipeline.crashes, pipeline.checker
     if (final := pipeline.judge(crashes.final())).is_bad:
         raise InputError(
             "no verdict: the checker rejects the final state, which no crash has touched. "
             f"On it, {with_output(final)}"
         )
     tally = pipeline.search()
-    if tally.end in ("seconds", "max-images") and not tally.bad and tally.checked < 2:
-        raise InputError("no verdict: the limit left no room to search; raise it")
+    if not tally.checked:
+        raise InputError("no verdict: the time ran out before the first image; raise --seconds")
     failures = pipeline.explain(tally.failures)
     print_failures(failures)
-    print_verdict(tally, budget, crashes.crash_points, model)
+    print_verdict(tally, pipeline.budget, crashes.crash_points, model)
     for failure in failures:
         if keep:
             kept = keep / f"{failure.number}-{checker.image_name}"

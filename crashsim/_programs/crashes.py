@@ -39,6 +39,8 @@ class Tier(Generic[State]):
     #: What it covers, to follow "at every crash point,". None for an endless random sample.
     name: str | None
     images: Iterable[Image[State]]
+    #: Whether its name also says all that the name of the tier before it does.
+    restates: bool = False
 
 
 class Crashes(Protocol[State]):

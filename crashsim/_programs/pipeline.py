@@ -10,7 +10,7 @@ from random import Random
 from typing import Generic, Literal
 
 from crashsim._programs.checker import Checker, Outcome, Verdict
-from crashsim._programs.crashes import Crashes, Image, State
+from crashsim._programs.crashes import Crashes, Image, State, Tier
 from sim.common.terminal import progress
 
 #: Each hang costs a whole timeout, so a search stops after this many.
@@ -49,8 +49,8 @@ class Tally(Generic[State]):
     failures: list[Failure[State]] = field(default_factory=list)
     #: The crash points that the images came from.
     moments: set[int] = field(default_factory=set)
-    #: The names of the tiers that were checked completely.
-    tiers: list[str] = field(default_factory=list)
+    #: The tiers that were checked completely.
+    tiers: list[Tier[State]] = field(default_factory=list)
     end: End = "exhausted"
 
     @property
@@ -79,7 +79,7 @@ class Pipeline(Generic[State]):
         budget: Budget,
         variables: Callable[[bytes], Mapping[str, str]] = lambda _: {},
     ) -> None:
-        self._crashes, self._checker, self._budget = crashes, checker, budget
+        self.crashes, self.checker, self.budget = crashes, checker, budget
         self._variables = variables
         self._verdicts: dict[tuple[bytes, int], Verdict] = {}
 
@@ -90,16 +90,16 @@ class Pipeline(Generic[State]):
         return self._verdicts[image.key]
 
     def run_checker(self, image: Image[State]) -> Verdict:
-        acked = self._crashes.output[: image.acked_bytes]
-        return self._checker.run(self._crashes.tree(image), acked, self._variables(acked))
+        acked = self.crashes.output[: image.acked_bytes]
+        return self.checker.run(self.crashes.tree(image), acked, self._variables(acked))
 
     def search(self, on_bad: Callable[[int, Image[State]], None] = lambda *_: None) -> Tally[State]:
         """Verdicts are taken in the images' order, so the result does not depend on the jobs."""
         tally = Tally[State]()
-        total = min(self._budget.max_images, self._crashes.most_images)
+        total = min(self.budget.max_images, self.crashes.most_images)
         with progress("images", total, lines=True) as advance, self._threads() as threads:
             for item in self._in_order(self._new_images(tally), threads):
-                if isinstance(item, str):
+                if isinstance(item, Tier):
                     tally.tiers.append(item)
                     continue
                 image, verdict = item
@@ -107,16 +107,16 @@ class Pipeline(Generic[State]):
                 advance()
                 if verdict.is_bad:
                     on_bad(tally.checked, image)
-                    if self._budget.stops_at_violation or tally.outcomes["hung"] == MAX_HANGS:
-                        tally.end = "violation" if self._budget.stops_at_violation else "hangs"
+                    if self.budget.stops_at_violation or tally.outcomes["hung"] == MAX_HANGS:
+                        tally.end = "violation" if self.budget.stops_at_violation else "hangs"
                         break
         return tally
 
-    def _new_images(self, tally: Tally[State]) -> Iterator[Image[State] | str]:
-        """Each new image, and each tier's name at its end, until the budget is spent."""
-        budget, seen, repeats = self._budget, set[tuple[bytes, int]](), 0
+    def _new_images(self, tally: Tally[State]) -> Iterator[Image[State] | Tier[State]]:
+        """Each new image, and each tier at its end, until the budget is spent."""
+        budget, seen, repeats = self.budget, set[tuple[bytes, int]](), 0
         deadline_s = time.monotonic() + (budget.seconds or float("inf"))
-        for tier in self._crashes.tiers(budget.max_images, Random(budget.seed)):
+        for tier in self.crashes.tiers(budget.max_images, Random(budget.seed)):
             for image in tier.images:
                 is_new = image.key not in seen
                 repeats = 0 if is_new or tier.name else repeats + 1
@@ -124,7 +124,7 @@ class Pipeline(Generic[State]):
                     tally.end = "max-images"
                 elif time.monotonic() >= deadline_s:
                     tally.end = "seconds"
-                elif repeats > _MAX_REPEATS + self._crashes.crash_points:
+                elif repeats > _MAX_REPEATS + self.crashes.crash_points:
                     tally.end = "repeats"
                 if tally.end != "exhausted":
                     return
@@ -134,31 +134,31 @@ class Pipeline(Generic[State]):
                 else:
                     tally.moments.add(image.moment)
             if tier.name:
-                yield tier.name
+                yield tier
 
     def _in_order(
-        self, items: Iterator[Image[State] | str], threads: ThreadPoolExecutor
-    ) -> Iterator[tuple[Image[State], Verdict] | str]:
+        self, items: Iterator[Image[State] | Tier[State]], threads: ThreadPoolExecutor
+    ) -> Iterator[tuple[Image[State], Verdict] | Tier[State]]:
         """The images with their verdicts, which are worked out a few ahead."""
-        ahead: deque[tuple[Image[State], Future[Verdict]] | str] = deque()
+        ahead: deque[tuple[Image[State], Future[Verdict]] | Tier[State]] = deque()
         while True:
-            while len(ahead) < 2 * self._budget.jobs and (item := next(items, None)):
-                if isinstance(item, str):
+            while len(ahead) < 2 * self.budget.jobs and (item := next(items, None)):
+                if isinstance(item, Tier):
                     ahead.append(item)
                 else:
                     ahead.append((item, threads.submit(self.judge, item)))
             if not ahead:
                 return
             first = ahead.popleft()
-            yield first if isinstance(first, str) else (first[0], first[1].result())
+            yield first if isinstance(first, Tier) else (first[0], first[1].result())
 
     @contextmanager
     def _threads(self) -> Iterator[ThreadPoolExecutor]:
-        threads = ThreadPoolExecutor(self._budget.jobs)
+        threads = ThreadPoolExecutor(self.budget.jobs)
         try:
             yield threads
         except BaseException:
-            self._checker.stop()
+            self.checker.stop()
             raise
         finally:
             threads.shutdown(cancel_futures=True)
@@ -174,7 +174,7 @@ class Pipeline(Generic[State]):
                 is_known = image.key in self._verdicts
                 return (is_known or is_affordable) and self.judge(image).cause == like.cause
 
-            image, text = self._crashes.explain(failure.image, fails)
+            image, text = self.crashes.explain(failure.image, fails)
             was_shrunk = image.key != failure.image.key
             shrunk = Failure(failure.number, image, self.judge(image), text, was_shrunk)
             explained.setdefault(image.key, shrunk)

@@ -4,6 +4,7 @@ import textwrap
 from typing import Any
 
 from crashsim._programs.checker import Outcome, Verdict
+from crashsim._programs.crashes import Tier
 from crashsim._programs.pipeline import MAX_HANGS, Budget, Failure, Tally
 
 _OUTCOMES: dict[Outcome, str] = {
@@ -44,7 +45,7 @@ def print_verdict(tally: Tally[Any], budget: Budget, crash_points: int, model: s
             f"points: {_why_it_ended(tally, budget)}."
         )
     if tally.end not in ("exhausted", "violation"):
-        print(_tiers(tally.tiers))
+        print(_coverage(tally.tiers))
 
 
 def _why_it_ended(tally: Tally[Any], budget: Budget) -> str:
@@ -57,8 +58,13 @@ def _why_it_ended(tally: Tally[Any], budget: Budget) -> str:
     )
 
 
-def _tiers(names: list[str]) -> str:
-    if not names:
+def _coverage(tiers: list[Tier[Any]]) -> str:
+    if not tiers:
         return "No tier was finished, so even the simplest crash was not tried at every point."
-    lines = [f"  {number}. {name}" for number, name in enumerate(names, 1)]
-    return "\n".join([f"Complete up to tier {len(names)}. At every crash point:", *lines])
+    names: list[str | None] = []
+    for tier in tiers:
+        if tier.restates:
+            names.pop()
+        names.append(tier.name)
+    lines = [f"  - {name}" for name in names]
+    return "\n".join([f"Complete up to tier {len(tiers)}. At every crash point:", *lines])

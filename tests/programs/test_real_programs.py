@@ -75,6 +75,33 @@ def test_redis_does_not_start_after_a_torn_append(
     assert (ended.code, "torn append" in ended.out) == (code, bool(code))
 
 
+def typed(page, index, tmp_path):
+    """Runs a page's example of `crashsim run`. Returns what it printed, and the text after it."""
+    found = re.findall(
+        r"```sh\n([^`]*crashsim run[^`]*)```(?=(.*?)\n## )", page.read_text(), re.DOTALL
+    )
+    script, after = found[index]
+    copy = shutil.copytree(EXAMPLES, tmp_path / "docs/examples/programs")
+    script = re.sub(r"(uv run )?python", sys.executable, script)
+    start = tmp_path if script.startswith("cd ") else copy
+    return subprocess.run(["sh", "-c", script], cwd=start, stdout=-1, text=True).stdout, after
+
+
+def test_the_readmes_examples_find_what_it_says(cc, tmp_path):
+    require("sqlite3")
+    printed, after = typed(ROOT / "README.md", 0, tmp_path)
+    sync, flush, line = re.findall("`(.*?)`", after)
+    assert [text in printed for text in (sync, flush, line)] == [True] * 3
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_the_manuals_examples_print_what_it_shows(bank, index, tmp_path):
+    require("sqlite3")
+    printed, after = typed(ROOT / "docs/programs.md", index, tmp_path)
+    shown = re.search(r"```text\n(.*?)\n```", after, re.DOTALL)[1]
+    assert re.search(".*".join(map(re.escape, shown.split("..."))), printed, re.DOTALL)
+
+
 def ours(kind, action):
     return [sys.executable, str(EXAMPLES / "ours.py"), kind, action]
 

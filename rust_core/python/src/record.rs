@@ -192,7 +192,7 @@ impl RecordedFile {
     }
 }
 
-/// One step of one thread. `docs/recorder.md` lists the kinds, and the fields that each uses.
+/// One step of one thread: an [`Op`], with its fields flattened. Those that it lacks are empty.
 #[pyclass(frozen, name = "_Event", module = "rust_core")]
 struct Event(Arc<pmwal_record::Recording>, usize);
 

@@ -2,7 +2,7 @@
 //!
 //! [`record`] runs the program as a child under ptrace and seccomp, which needs no privilege, and
 //! returns a [`Recording`]. Recording needs Linux on x86-64; saved recordings open anywhere.
-//! `docs/recorder.md` has the method and its limits.
+//! `docs/programs.md` has the method and its limits.
 
 mod error;
 mod format;
