@@ -22,6 +22,11 @@ MISSES = {
     "give in the model: his prototype also changed the I/O of data files.",
     "C2": "Freund saw buffered AIO speed up COPY, which the model does not reproduce.",
 }
+#: What the section `engines` does not reproduce.
+ENGINES_MISS = (
+    "On real Optane, the model fitted on one thread made MariaDB 21 to 41% too fast on 4 and 8 "
+    "threads: take workload.cpu_per_txn from a run under load."
+)
 
 
 def lead_error(log_share: float) -> float:
@@ -50,4 +55,6 @@ def known_misses(
         "C1": design == "aio" and device_base == "ebs-gp3",
         "C2": design == "aio" and device_kind == "block" and settings.get("aio.direct") is False,
     }
-    return [MISSES[item] for item, bears in applies.items() if bears]
+    misses = [MISSES[item] for item, bears in applies.items() if bears]
+    other_engine = settings.get("wal.page_size", 8192) not in ("8KiB", 8192)
+    return [*misses, ENGINES_MISS] if other_engine and clients > 1 else misses

@@ -201,7 +201,7 @@ def _run(
     # Measuring starts in mid-segment, so a run of n segments meets n switches, never one more.
     segment_bytes = config.wal.segment_size_bytes
     start = round(segment_bytes / 2 - plan.warmup * plan.log_bytes_per_txn) % segment_bytes
-    start -= start % PAGE_BYTES
+    start -= start % max(PAGE_BYTES, config.wal.page_size_bytes)
     machine = Machine(Scheduler(config.host, seed), config.device, seed, start)
     log = Log(config, machine, Horizon(start, plan.exact_period_bytes))
     meter = Meter(machine, log, plan.warmup, plan.transactions, span)

@@ -130,6 +130,17 @@ class Wal:
     buffer_size_bytes: int = param(
         16 * MIB, "Size of the WAL buffer in DRAM (wal_buffers).", minimum=64 * KIB
     )
+    page_size_bytes: int = param(
+        PAGE_BYTES,
+        "The log is written out in whole pages of this size, a power of two. 1B: exact bytes.",
+        minimum=1,
+        maximum=64 * KIB,
+    )
+    append: bool = param(
+        False,
+        "Files grow as they are written, so each sync also commits the file system's journal. "
+        "Mapped files are allocated in advance all the same.",
+    )
     insert_locks: int = param(8, "Number of insertion locks.", minimum=1, maximum=1024)
     commit_delay_ns: float = param(
         0.0, "Sleep before a flush, to gather commits (commit_delay).", maximum=SECOND_NS / 10
@@ -368,14 +379,19 @@ class Config:
         self.data.check(self.device)
         if self.workload.is_pass:
             self._check_pass()
+        page_bytes = self.wal.page_size_bytes
+        if page_bytes.bit_count() != 1:
+            raise ConfigError(f"wal.page_size is {page_bytes} bytes, expected a power of two")
         whole_pages = {
             "wal.segment_size": self.wal.segment_size_bytes,
             "wal.buffer_size": self.wal.buffer_size_bytes,
             "aio.merge_size": self.aio.merge_size_bytes,
         }
         for key, size_bytes in whole_pages.items():
-            if size_bytes % PAGE_BYTES:
-                raise ConfigError(f"{key} is {size_bytes} bytes, expected a multiple of 8KiB")
+            if size_bytes % (unit := max(PAGE_BYTES, page_bytes)):
+                raise ConfigError(
+                    f"{key} is {size_bytes} bytes, expected a multiple of {unit // KIB}KiB"
+                )
         if 0 < self.workload.rate_per_s < 0.01:
             raise ConfigError(
                 f"workload.rate is {self.workload.rate_per_s}, expected 0, or at least 0.01"

@@ -91,7 +91,7 @@ class Segments:
         self._due: dict[Context, int] = {}
         #: The end of the last file that exists.
         self.limit: float = float("inf")
-        if not wal.recycle_segments:
+        if not wal.recycle_segments and (mapped or not wal.append):
             log.stalls = True
             self.limit = log.end + self._size_bytes - log.end % self._size_bytes
 

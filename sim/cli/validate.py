@@ -13,7 +13,7 @@ def main(
         list[str] | None,
         Argument(
             metavar="[SECTION]...",
-            help="devices, postgres, patched, optane, A, B, C or D. Default: all.",
+            help="devices, postgres, patched, optane, engines, A, B, C or D. Default: all.",
         ),
     ] = None,
     points: Annotated[

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,7 @@ DURABLE = [name for name, design in DESIGNS.items() if design.durable]
 SIMPLE = Workload(cpu_per_txn_ns=MS, statements=1, record_size_bytes=1000)
 SMALL_BATCHES = {"workload__async_share": 1, "wal__writer_flush_after": 64 * KIB}
 
+EXAMPLES = sorted((Path(__file__).parents[2] / "docs" / "examples" / "designs").glob("*.py"))
 USER_DESIGN = """
 import sim
 
@@ -124,6 +126,21 @@ def test_the_writer_serves_a_users_design_and_checks_it(config, tmp_path):
     assert row(config(str(tmp_path / "ntstore.py"), clients=1, **SMALL_BATCHES))["tps"] > 0
     with pytest.raises(DesignError, match=r"WAL writer's commit returned .* not all durable"):
         row(config(str(tmp_path / "store.py"), clients=1, **SMALL_BATCHES))
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_the_writer_serves_each_example_design(config, example, share):
+    settings = SMALL_BATCHES | {"workload__async_share": share, "workload__hot_rows": 2}
+    result = row(config(str(example), workload="insert-1k", clients=4, **settings))
+    assert result["commits_at_risk"] < 64 * KIB / 1136
+    assert result["media_bytes_per_txn"] > 1000
+
+
+def test_a_standby_refuses_a_design_with_several_logs(config):
+    (example,) = [path for path in EXAMPLES if path.stem == "log_per_worker"]
+    with pytest.raises(DesignError, match="several logs"):
+        row(config(str(example), standby__wait="flush"))
 
 
 def test_a_writer_that_always_runs_takes_work_off_a_long_transactions_commit(config):
