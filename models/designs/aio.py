@@ -3,7 +3,6 @@
 from models.designs.base import Design
 from models.machine.context import Context
 from models.machine.engine import Steps
-from models.settings.config import PAGE_BYTES
 from models.wal.buffers import DramBuffer
 from models.wal.io_queue import IoQueue
 from models.wal.log import Log
@@ -52,11 +51,11 @@ class Aio(Design):
             ctx.unlock(log.write_lock)
 
     def submit(self, ctx: Context, position: int, target: int) -> Steps[None]:
-        whole_pages = target - target % PAGE_BYTES
+        whole_pages = target - target % self.queue.page_bytes
         if whole_pages >= position:
             target = whole_pages
         elif self.pad_partial and target == self.log.end:
-            target = self.log.pad(ctx, PAGE_BYTES)
+            target = self.log.pad(ctx, self.queue.page_bytes)
         if target > self.segments.limit:
             yield from self.segments.create(ctx, target)
         self.segments.touch(ctx, self.queue.submitted, target)

@@ -3,7 +3,6 @@
 from models.designs.stock import Stock
 from models.machine.context import Context
 from models.machine.engine import Steps
-from models.settings.config import PAGE_BYTES
 
 
 class MappedFiles(Stock):
@@ -14,7 +13,7 @@ class MappedFiles(Stock):
 
     def write_pages(self, ctx: Context, start: int, end: int) -> None:
         ctx.fetch(start, end)
-        ctx.ntstore(start - start % PAGE_BYTES, end + -end % PAGE_BYTES)
+        ctx.ntstore(start - start % self.page_bytes, end + -end % self.page_bytes)
 
     def sync(self, ctx: Context) -> Steps[None]:
         return ctx.fence()

@@ -3,7 +3,6 @@
 from models.designs.base import Design
 from models.machine.context import Context
 from models.machine.engine import Steps
-from models.settings.config import PAGE_BYTES
 from models.wal.buffers import DramBuffer
 from models.wal.group_commit import GroupCommit
 from models.wal.log import Log
@@ -19,6 +18,7 @@ class Stock(Design):
         super().__init__(log)
         self.buffer = DramBuffer(log, self.evict)
         self.segments = Segments(log, mapped=self.mapped)
+        self.page_bytes = log.config.wal.page_size_bytes
         self.group = GroupCommit(log, self.flush)
 
     def insert(self, ctx: Context, size_bytes: int) -> Steps[int]:
@@ -45,7 +45,9 @@ class Stock(Design):
             stop = min(end, start - start % segment_bytes + segment_bytes)
             if stop > self.segments.limit:
                 yield from self.segments.create(ctx, stop)
-            self.segments.touch(ctx, start - start % PAGE_BYTES, stop + -stop % PAGE_BYTES)
+            self.segments.touch(
+                ctx, start - start % self.page_bytes, stop + -stop % self.page_bytes
+            )
             self.write_pages(ctx, start, stop)
             self.buffer.written = stop
             if stop % segment_bytes == 0:

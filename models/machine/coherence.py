@@ -3,7 +3,7 @@
 A set of cores is a bit mask, and `core` is the mask of one. Only running processes write here.
 """
 
-from models.settings.config import PAGE_BYTES, Host
+from models.settings.config import Host
 
 
 class SharedLine:
@@ -79,11 +79,11 @@ class LogLines:
             return self._transfer_ns
         return self._transfer_ns - self._stall_ns if self._stalled else 0.0
 
-    def share_page(self, core: int, end: int) -> int:
+    def share_page(self, core: int, end: int, page_bytes: int) -> int:
         """The core reads on to the end of a page. Returns how many of those bytes it lacked."""
-        if end + -end % PAGE_BYTES < self._end:
+        if end + -end % page_bytes < self._end:
             return 0
         lacked = self._zeroed_holders and not self._zeroed_holders & core
         self._zeroed_holders |= core
         self._tail_holders |= core
-        return -end % PAGE_BYTES if lacked else 0
+        return -end % page_bytes if lacked else 0

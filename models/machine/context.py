@@ -6,6 +6,7 @@ from models.devices import Device, Pmem, Profile, start_device
 from models.machine.accounts import PARTS
 from models.machine.coherence import LogLines, SharedLine
 from models.machine.engine import PAUSE, DesignError, Process, Scheduler, Steps
+from models.machine.journal import Journal
 from models.machine.ledger import LOG_BITS, Ledger, LogAccount
 from models.machine.rows import Row, furthest
 from models.settings.config import PAGE_BYTES
@@ -25,6 +26,9 @@ class Machine:
         #: The cache lines of each log.
         self.log_lines = [LogLines(scheduler.host, start)]
         self._seed = seed
+        #: How the log's files are written: in pages of what size, and whether they grow.
+        self.page_bytes = PAGE_BYTES
+        self.journal: Journal | None = None
         #: The cache lines of a design's metadata, by their number.
         self.metadata_lines: dict[int, SharedLine] = defaultdict(SharedLine)
         #: Where the next `Context.fill` writes. Only contexts write this and the fields below.
@@ -130,11 +134,12 @@ class Context(Process):
             foreign_bytes, self.own_bytes = 0.0, self.own_bytes - new_bytes
         else:
             # Its own records are taken to lie evenly among the others'.
-            unread_bytes = min(new_bytes, end - start + (start % PAGE_BYTES if whole_pages else 0))
+            before_bytes = start % self._machine.page_bytes if whole_pages else 0
+            unread_bytes = min(new_bytes, end - start + before_bytes)
             foreign_bytes, self.own_bytes = unread_bytes * (1 - self.own_bytes / new_bytes), 0
         self._read_ends[number], lines = end, self._lines[number]
         if whole_pages:
-            foreign_bytes += lines.share_page(self.core, end)
+            foreign_bytes += lines.share_page(self.core, end, self._machine.page_bytes)
         if foreign_bytes:
             self.now += int(lines.burst_ns(foreign_bytes / 64) + 0.5)
 
@@ -224,18 +229,23 @@ class Context(Process):
         then durable.
         """
         at_ns = self.now if at_ns is None else at_ns
-        first = start - start % PAGE_BYTES
-        size_bytes = end + -end % PAGE_BYTES - first
+        page_bytes, journal = self._machine.page_bytes, self._machine.journal
+        first = start - start % page_bytes
+        size_bytes = end + -end % page_bytes - first
         end, device = self._ledger.reserved(end), device or self._device
         if self._machine.file_writer != self.core:
             self._machine.file_writer = self.core
             at_ns += self._write_moved_ns
         if direct:
             times = device.write_direct(at_ns, first, size_bytes, durable=True)
+            if journal:
+                times = journal.synced(device, journal.written(device, times, first, size_bytes))
             self._ledger.add(start, end, times[1])
             self._ledger.syncs += 1
         else:
             times = device.write(at_ns, first, size_bytes)
+            if journal:
+                times = journal.written(device, times, first, size_bytes)
             self._ledger.unsynced[device].append((start, end))
         if self.scheduler.span:
             self.scheduler.span("device", "write", at_ns, times[1])
@@ -248,6 +258,8 @@ class Context(Process):
         at_ns = self.now if at_ns is None else at_ns
         device = device or self._device
         times = device.sync(at_ns)
+        if journal := self._machine.journal:
+            times = journal.synced(device, times)
         self._ledger.sync(device, times[1])
         if self.scheduler.span:
             self.scheduler.span("device", "sync", at_ns, times[1])

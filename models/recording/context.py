@@ -199,7 +199,8 @@ class RecordingContext(Context):
         )
         done_ns += self._recorder.delay_ns()
         if 0 <= start < end:
-            start, end = start - start % PAGE_BYTES, end + -end % PAGE_BYTES
+            page_bytes = self._machine.page_bytes
+            start, end = start - start % page_bytes, end + -end % page_bytes
         self._note(
             "direct" if direct else "write",
             _source(),

@@ -42,6 +42,7 @@ def small(config: Config) -> Config:
         wal,
         segment_size_bytes=32 * KIB,
         buffer_size_bytes=24 * KIB,
+        page_size_bytes=min(wal.page_size_bytes, PAGE_BYTES),
         checkpoint_size_bytes=64 * KIB,
         nv_buffer_size_bytes=32 * KIB if spills else 96 * KIB,
         commit_siblings=min(wal.commit_siblings, 1),

@@ -17,6 +17,9 @@ class IoQueue:
     def __init__(self, log: Log) -> None:
         self._aio = aio = log.config.aio
         self._wake_ns = round(log.config.host.wake_ns)
+        #: What two writes must not share. A disk rewrites whole sectors, however small the page.
+        sector_bytes = min(getattr(log.config.device, "sector_bytes", 1), PAGE_BYTES)
+        self.page_bytes = max(log.config.wal.page_size_bytes, sector_bytes)
         #: Whether a core reads the pages. A disk takes a direct write's bytes by itself.
         self._copies = not aio.direct or log.config.device.kind == "pmem"
         #: Everything before this has been submitted, and is written at that time.
@@ -37,13 +40,13 @@ class IoQueue:
     def submit(self, ctx: Context, target: int) -> None:
         """Submit merged writes towards the target, for as long as the queue has room."""
         aio = self._aio
-        whole_pages = target - target % PAGE_BYTES
+        whole_pages = target - target % self.page_bytes
         count = 0
         while (start := self.submitted) < target and not self.blocker(ctx):
             # The trailing partial page goes alone, so that only it holds up the next write.
             end = target
             if start < whole_pages:
-                end = min(whole_pages, start - start % PAGE_BYTES + aio.merge_size_bytes)
+                end = min(whole_pages, start - start % self.page_bytes + aio.merge_size_bytes)
             if count % aio.batch == 0 and (count or aio.backend != "io_uring"):
                 ctx.cpu(aio.submit_ns)
             count += 1
@@ -75,7 +78,7 @@ class IoQueue:
         yield from self._wait(ctx, position)
 
     def _in_the_way(self, ctx: Context) -> int:
-        if self._ends[-1] % PAGE_BYTES:
+        if self._ends[-1] % self.page_bytes:
             # Two writes of one page could land in either order. For buffered ones it is the kernel
             # that waits, in the second sync.
             index = -1
@@ -117,7 +120,7 @@ class IoQueue:
             return done_ns
         helpers = self._helpers(ctx)
         at_ns = max(ctx.now + self._wake_ns, helpers[0])
-        if start % PAGE_BYTES:
+        if start % self.page_bytes:
             at_ns = max(at_ns, self._written_ns)
         heapreplace(helpers, done_ns := ctx.start_write(start, end, direct=direct, at_ns=at_ns)[1])
         return done_ns

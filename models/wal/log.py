@@ -8,6 +8,7 @@ from models.devices import Device, load_profile
 from models.machine.coherence import SharedLine
 from models.machine.context import Context, Machine
 from models.machine.engine import PAUSE, DesignError, Lock, Steps
+from models.machine.journal import Journal
 from models.machine.ledger import log_number
 from models.settings.config import PAGE_BYTES, Config
 
@@ -59,6 +60,8 @@ class Log:
         #: Whether everybody stops once in each segment, while it is created or spilled.
         self.stalls = False
         self.machine = machine
+        machine.page_bytes = config.wal.page_size_bytes
+        machine.journal = machine.journal or (Journal() if config.wal.append else None)
         self._account = machine.ledger.logs[log_number(self.start)]
         #: The lines of `end` with its spinlock, of `info_lck`, and of the positions that it guards.
         self._end_line, self._info_lock, self._positions = SharedLine(), SharedLine(), SharedLine()
@@ -80,11 +83,8 @@ class Log:
 
     def add_log(self) -> "Log":
         """Another log on the same device, with positions and locks of its own."""
-        if self.config.standby.wait != "off" or self.config.has_wal_writer:
-            raise DesignError(
-                "this design has several logs, and a standby or the WAL writer of asynchronous "
-                "commits can follow only one"
-            )
+        if self.config.standby.wait != "off":
+            raise DesignError("this design has several logs, and a standby can follow only one")
         horizon = replace(self.horizon, start=self.machine.add_log())
         log = type(self)(self.config, self.machine, horizon)
         log.logs = self.logs

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ MAX_CELLS = 20_000_000
 #: A spreadsheet's width.
 MAX_COLUMNS = 16_384
 _MAX_TITLE_LINES = 200
+#: What a spreadsheet saves for a formula that failed. It looks like a comment, and is a cell.
+_SHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def _rows(path: Path, text: str, separator: str, first_line: int) -> dict[int, l
             joined = "".join(cells)
             # A row may start with "#1", but has at least five cells.
             is_comment = joined.startswith(("#", "```")) and sum(map(bool, cells)) < 5
-            if joined.strip("-:+= ") and not is_comment:
+            if joined.strip("-:+= ") and (not is_comment or _SHEET_ERROR.fullmatch(cells[0])):
                 rows[line] = cells
             line = first_line + reader.line_num
     except csv.Error as error:

@@ -48,7 +48,8 @@ def recognise(path: Path) -> Kind | None:
             return kind
     lines = (line.strip() for line in head.split("\n"))
     first = next((line for line in lines if line and not line.startswith("#")), "")
-    if _TOML.match(first):
+    # Excel names a CSV file's separator in a first line such as `sep=;`.
+    if _TOML.match(first) and not re.fullmatch("sep=.?", first):
         return "toml"
     from sim.inputs.record_csv import has_record_header
 

@@ -10,7 +10,9 @@ _SPACES = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d)
 def _form(mark: str, group: str) -> re.Pattern[str]:
     # Groups of two before the last are India's: 1,23,456.
     whole = rf"\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
-    pattern = rf"[-+]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d{{1,3}})?"
+    # A number with an exponent has no groups, so 1.800E+03 has one reading.
+    scientific = rf"(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)[eE][-+]?\d{{1,3}}"
+    pattern = rf"[-+]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+|{scientific})"
     return re.compile(pattern, re.ASCII)
 
 

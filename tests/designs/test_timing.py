@@ -79,7 +79,6 @@ def test_a_sync_covers_only_its_own_device(timed):
 @pytest.mark.parametrize(
     ("name", "workload", "change", "message"),
     [
-        ("log_per_worker", replace(ONE_ROW, async_share=0.5), ("", ""), "several logs"),
         (
             "log_per_worker",
             ONE_ROW,
