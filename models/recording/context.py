@@ -37,6 +37,7 @@ class RecordingMachine(Machine):
         self.devices = [self.device]
         self.buffer_bytes = config.wal.buffer_size_bytes
         self.order = count()
+        self.names: set[str] = set()
         self._random = Random(f"delays {seed}").random
         self._delay_share, self._delay_range = delay_share, longest_delay_ns / _SHORTEST_DELAY_NS
 
@@ -77,7 +78,8 @@ class RecordingContext(Context):
         super().__init__(machine, name)
         self._recorder, self._recording = machine, machine.recording
         #: Two background processes may have one name.
-        self._label = name if name.startswith("client ") else f"{name} ({self._index})"
+        self._label = f"{name} ({self._index})" if name in machine.names else name
+        machine.names.add(name)
         #: The records that it has reserved and not yet handed over, and what is left of the size
         #: that `insert` was given.
         self._open: list[Record] = []

@@ -124,6 +124,14 @@ def test_a_violation_lists_its_stores_and_survives_pickling(variant):
     assert "mine.py:" in error._repr_html_()
 
 
+def test_a_record_that_is_stored_after_its_insert_ends_misses_the_groups_flush(variant):
+    ring = re.findall(r"```python\n(.*?)```", (DOCS / "designs.md").read_text("utf-8"), re.S)[1]
+    store, end = "ctx.store(start, end)", "self.log.end_insert(ctx)"
+    error = violation(variant(store, "@", end, store, "@", end, text=ring))
+    assert error.advice[0].startswith("missing wait")
+    assert blamed(error) == ["ctx.flush(start, end)", store]
+
+
 def test_a_tail_that_is_stored_outside_the_lock_can_go_backwards(variant):
     path = variant(
         "ctx.unlock(self.lock)", "pass", STORE_TAIL, f"ctx.unlock(self.lock); {STORE_TAIL}"
@@ -182,7 +190,7 @@ def test_metadata_in_a_file_needs_a_sync_before_it(variant):
         (("value=end", "value=-1"), "fits in 8 bytes"),
         (("TAIL = -64", "TAIL = 0"), "negative positions"),
         ((RECOVER, "pass"), "recover returned None"),
-        (("image.word", "image.wrod"), r"line \d+: AttributeError"),
+        (("image.word", "image.wrod"), r"AttributeError.*, at .*mine.py:\d+"),
         (("ctx.unlock(self.lock)", "pass"), "deadlock"),
         (("super().__init__(log)", "1 / 0"), "ZeroDivisionError"),
     ],
@@ -236,6 +244,12 @@ def test_a_log_for_each_worker_must_wait_for_its_dependencies(variant, recover):
     # Rows that are held until the commit is durable create no dependency.
     held = variant("in ctx.depends_on", "in ()", "ctx.release_rows()", "pass", text=text)
     sim.check_design(held, runs=6)
+
+
+def test_a_recover_must_return_an_end_for_each_log(variant):
+    first_only = EACH_LOG.replace("for log in self.logs]", "for log in self.logs][0]")
+    with pytest.raises(crashsim.CheckError, match="one for each log"):
+        sim.check_design(variant("    def flush", first_only, text=example("log_per_worker")))
 
 
 def test_dependencies_are_transitive(variant, monkeypatch):

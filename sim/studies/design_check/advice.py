@@ -1,6 +1,5 @@
 """Says which line of a design lost the bytes of a broken promise, and what cures that."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from models.recording.events import Event
@@ -107,11 +106,10 @@ class _Fate:
                 return self._overwritten(store, wipe)
         if in_time:
             return self.of_store([e for e in in_time if e.device == in_time[0].device][-1])
-        for event in self._covering(*STORES, "flush"):
+        for event in reversed(self._covering(*STORES, "flush")):
             if event.at < deadline.at and cell.reused and is_gone(cell, event):
                 return self._overwritten(None, event)
-            early = event.process == deadline.process or event.kind != "flush"
-            if event.at < deadline.at and early and self._owns_bytes(event):
+            if event.at < deadline.at and self._missed_bytes(event):
                 return self._too_early(event)
         if not stores:
             text = f"missing store: nothing stores or writes these bytes {self._before}."
@@ -122,7 +120,7 @@ class _Fate:
                 "points past. Store the record and make it durable first.",
                 (deadline, stores[0]),
             )
-        return self._missing_wait(stores[0])
+        return self._missing_wait(self._securing(stores[0]) or stores[0])
 
     def of_store(self, store: Event) -> Advice:
         """Why a store that came in time was not durable in time."""
@@ -130,15 +128,15 @@ class _Fate:
         if store.kind == "store":
             flushes = [e for e in self._covering("flush") if e.at < deadline.at]
             after = [flush for flush in flushes if flush.at > store.at]
-            before = [e for e in flushes if e.process == deadline.process and self._is_current(e)]
-            if before and not after and self._owns_bytes(before[-1]):
-                return self._too_early(before[-1], store)
+            missed = [flush for flush in flushes if self._missed_bytes(flush)]
+            if missed and not after:
+                return self._too_early(missed[-1], store)
         else:
             after = [store]
         if secured and secured.process != deadline.process:
-            by_client = secured.process.startswith("client ")
-            own = after and after[-1].process == deadline.process
-            if not by_client or secured.issued < deadline.at or not (own or self._is_ours(store)):
+            # Another client's later commit covers these bytes only by chance.
+            by_chance = secured.process.startswith("client ") and secured.issued > deadline.at
+            if not by_chance or (after or [store])[-1].process != deadline.process:
                 return self._missing_wait(secured)
         if store.kind == "write":
             if secured and secured.issued.order < deadline.at.order:
@@ -226,24 +224,19 @@ class _Fate:
         start, end = extent(event)
         return start <= self._cell.start < end
 
-    def _covering(self, *kinds: str) -> Iterator[Event]:
-        """Latest first for stores; flushes alone come in order."""
-        events = [e for e in self._events if e.kind in kinds and self._covers(e)]
-        return iter(events if len(kinds) == 1 else reversed(events))
+    def _covering(self, *kinds: str) -> list[Event]:
+        return [event for event in self._events if event.kind in kinds and self._covers(event)]
 
-    def _owns_bytes(self, event: Event) -> bool:
-        """Whether an operation seems meant for these bytes, and missed them."""
-        cell = self._cell
-        if cell.record and event.issued.order < cell.record.reserved.order:
+    def _missed_bytes(self, event: Event) -> bool:
+        """Whether an operation seems meant for these bytes, and came before them."""
+        cell, deadline = self._cell, self._deadline
+        if cell.record is None:
+            # Every commit flushes the same metadata, so only the flushes of this one count.
+            acks = (e for e in self._events if e.kind == "ack" and e.process == event.process)
+            earlier = any(event.at < ack.at < deadline.at for ack in acks)
+            return event.process == deadline.process and not earlier
+        if event.issued.order < cell.record.reserved.order:
             return False
         if event.kind == "flush":
             return event.start <= cell.start < event.end
         return not is_copied(cell, event)
-
-    def _is_current(self, event: Event) -> bool:
-        """Whether its process acknowledged nothing between it and the deadline."""
-        acks = (e for e in self._events if e.kind == "ack" and e.process == event.process)
-        return not any(event.at < ack.at < self._deadline.at for ack in acks)
-
-    def _is_ours(self, store: Event) -> bool:
-        return store.process == self._deadline.process

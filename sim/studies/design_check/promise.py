@@ -62,8 +62,9 @@ class Promise:
 
     def _ends(self, returned: object) -> list[int]:
         ends = list(returned) if isinstance(returned, Iterable) else [returned]
+        lacks_logs = len(self._starts) > 1 and not isinstance(returned, Iterable)
         positions = [int(e) for e in ends if isinstance(e, Integral) and not isinstance(e, bool)]
-        if len(positions) < len(ends) or (len(ends) > 1 and len(self._starts) == 1) or not ends:
+        if len(positions) < len(ends) or not 0 < len(ends) <= len(self._starts) or lacks_logs:
             raise DesignError(
                 f"recover returned {returned!r}, expected the position at which the log ends, or "
                 "a list with one for each log"

@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
@@ -10,8 +11,9 @@ from typing import Any
 import crashsim
 from crashsim._search import drawing
 from crashsim._search.report import _shorten
-from models.designs import Design, describe_failure
+from models.designs import Design
 from models.machine.engine import DesignError
+from models.params import ConfigError
 from models.recording.events import Event, Recording
 from models.recording.run import record, restarted
 from models.settings.config import Config
@@ -108,7 +110,7 @@ class Search:
         if isinstance(cause, Broken):
             problem, advice = str(cause), advise(replay, cause)
         else:
-            problem = f"recover failed at {self._describe(cause)}"
+            problem = f"recover failed: {_describe(cause)}"
             advice = Advice("recovery failed: `recover` must cope with every state a crash leaves.")
         named = sorted({e.at: e for e in advice.events}.values(), key=lambda event: event.at)
         clients = replay.recording.clients
@@ -132,12 +134,8 @@ class Search:
     def _no_verdict(self, error: BaseException, recording: Recording) -> crashsim.CheckError:
         return crashsim.CheckError(
             f"{self._subject()} is unchecked: a run with clients={recording.clients}, random "
-            f"delays and records of random sizes failed: {self._describe(error)}"
+            f"delays and records of random sizes failed: {_describe(error)}"
         )
-
-    def _describe(self, error: BaseException) -> str:
-        code = getattr(getattr(self.design, "recover", self.design.insert), "__code__", None)
-        return _shorten(describe_failure(code.co_filename if code else "the design", error))
 
     def _subject(self) -> str:
         return f"{self.design.__name__} on {_KINDS[self.config.device.kind]}"
@@ -181,6 +179,19 @@ def combined(reports: Sequence[crashsim.Report], text: str) -> crashsim.Report:
         useless=[],
         _text=text,
     )
+
+
+def _describe(error: BaseException) -> str:
+    """An error in one line, with the last line of the design that it passed through."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    own = [
+        f"{f.f_code.co_filename}:{n}"
+        for f, n in frames
+        if isinstance(f.f_locals.get("self"), Design)
+        and not f.f_globals.get("__name__", "").startswith("models.")
+    ]
+    kind = "" if isinstance(error, ConfigError) else f"{type(error).__name__}: "
+    return _shorten(f"{kind}{error}".removesuffix(": ") + (f", at {own[-1]}" if own else ""))
 
 
 def _metadata_store(recordings: tuple[Recording, ...]) -> Event | None:
