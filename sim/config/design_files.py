@@ -1,4 +1,4 @@
-"""What `--design` names: a built-in design, or a user's file together with its contents."""
+"""What `--design` names: a built-in design, or a user's file or class with its contents."""
 
 import os
 import re
@@ -11,12 +11,15 @@ from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from models.designs import DESIGNS, load_design
+from models.designs import DESIGNS, Design, load_design
+from models.designs.user import registered
 from sim.common.digest import digest
 from sim.common.errors import InputError
+from sim.config.design_classes import pack, unpack
 from sim.config.plan import Choice
 from sim.config.sources import missing, path_of
 
+CLASS_PREFIX = "class "
 #: The user's modules that designs import, as this process first saw them.
 _IMPORTED: dict[Path, str] = {}
 
@@ -25,20 +28,41 @@ _IMPORTED: dict[Path, str] = {}
 class DesignSource:
     """A design as it was when the sweep began."""
 
-    #: A built-in name or an absolute path.
+    #: A built-in name, an absolute path, or `CLASS_PREFIX` and a class's name.
     name: str
     needs_pmem: bool
     durable: bool
-    #: A file's contents, and a digest of them and of the user's modules that they import.
+    #: A packed class or a file's contents, and a digest of that and of the modules that a file of
+    #: the user's imports.
     text: bytes = b""
     digest: str = ""
 
     @property
     def label(self) -> str:
-        return Path(self.name).stem
+        return self.name.removeprefix(CLASS_PREFIX) if self.is_class else Path(self.name).stem
+
+    @property
+    def is_class(self) -> bool:
+        return self.name.startswith(CLASS_PREFIX)
 
     @contextmanager
-    def file(self) -> Iterator[Path]:
+    def loadable(self) -> Iterator[str]:
+        """A name under which `load_design` finds it in this process."""
+        if self.is_class:
+            with registered(self.name, unpack(self.text)):
+                yield self.name
+        elif self.digest:
+            with self._file() as path:
+                yield str(path)
+        else:
+            yield self.name
+
+    def load(self) -> type[Design]:
+        with self.loadable() as name:
+            return load_design(name)
+
+    @contextmanager
+    def _file(self) -> Iterator[Path]:
         """A user's file, or a copy of it if it was edited since or is not on this machine."""
         path = Path(self.name)
         with ExitStack() as stack:
@@ -54,6 +78,8 @@ class DesignSource:
 
 
 def find_design(choice: Choice) -> DesignSource:
+    if isinstance(choice.inline, type):
+        return class_source(choice.inline)
     if choice.name in DESIGNS:
         design = DESIGNS[choice.name]
         return DesignSource(choice.name, design.needs_pmem, design.durable)
@@ -64,6 +90,15 @@ def find_design(choice: Choice) -> DesignSource:
     design = load_design(str(path))
     text = path.read_bytes()
     return DesignSource(str(path), design.needs_pmem, design.durable, text, file_digest(path))
+
+
+def class_source(design: type[Design]) -> DesignSource:
+    for name, built_in in DESIGNS.items():
+        if design is built_in:
+            return find_design(Choice(name))
+    packed = pack(design)
+    name = CLASS_PREFIX + design.__name__
+    return DesignSource(name, design.needs_pmem, design.durable, packed, digest(packed))
 
 
 def file_digest(path: Path) -> str:

@@ -1,6 +1,7 @@
 """The points of a study: each a complete configuration of the models, made from a plan."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,10 +15,11 @@ from sim.common.digest import SOURCE_DIGEST
 from sim.common.errors import InputError
 from sim.common.units import parse_count
 from sim.config.design_files import DesignSource, find_design
+from sim.config.design_settings import PREFIX, own_settings, resolved, variants
 from sim.config.evidence import Observed
 from sim.config.grid import Part, Setup, expand
 from sim.config.plan import Choice, Plan
-from sim.config.settings import Declared, declared
+from sim.config.settings import Declared, Value, declared
 from sim.config.sources import distinct_labels, load_parts
 
 AXES = ("design", "device", "workload", "clients")
@@ -56,11 +58,11 @@ class Job:
     @contextmanager
     def loaded(self) -> Iterator[Config]:
         """The config, with a design that this process can load."""
-        if self.design is None or not self.design.digest:
+        if self.design is None:
             yield self.config
             return
-        with self.design.file() as path:
-            yield replace(self.config, design=str(path))
+        with self.design.loadable() as name:
+            yield replace(self.config, design=name)
 
     def changed(self, key: str, value: float) -> "Job":
         """A copy with another value for one setting. Raises `ConfigError` if that is illegal."""
@@ -80,6 +82,8 @@ class Point(NamedTuple):
     labels: Mapping[str, Any]
     #: What a report needs, beside the settings, to explain the point and to simulate it again.
     provenance: Mapping[str, Any]
+    #: The design's own settings, in the form of `Setup.settings`.
+    design_settings: Mapping[str, Value] = {}
 
     @property
     def title(self) -> str:
@@ -100,36 +104,36 @@ def make_setups(plan: Plan, points_each: int = 1) -> tuple[list[Setup], list[str
 def make_points(plan: Plan) -> tuple[list[Point], list[str]]:
     """Each setup with every design and client count, and notes. Raises on anything impossible."""
     clients = dict.fromkeys(parse_count(each.name, "clients") for each in _chosen(plan, "clients"))
-    designs = [find_design(choice) for choice in _chosen(plan, "design")]
-    labels = distinct_labels([design.label for design in designs], _chosen(plan, "design"))
-    for index, design in enumerate(designs):
-        if design.digest and labels[index] in DESIGNS:
-            labels[index] += ".py"
-    setups, notes = make_setups(plan, len(designs) * len(clients))
-
+    designs = _designs(plan)
+    own = {key: given for key, given in plan.settings.items() if key.startswith(PREFIX)}
+    shared = replace(plan, settings={k: v for k, v in plan.settings.items() if k not in own})
+    classes = {label: design.load() for label, design in designs.items()}
+    varied = variants([own_settings(each) for each in classes.values()], own)
+    setups, notes = make_setups(shared, len(designs) * len(clients) * len(varied))
     seen = _observations(plan, setups)
-    notes += _not_compared(plan, seen, labels)
+    notes += _not_compared(plan, seen, list(designs))
 
     points = []
     skipped: dict[str, dict[str, None]] = {}
-    for setup in setups:
+    for setup, variant in itertools.product(setups, varied):
         sections, common = setup.sections(), provenance(setup, plan)
-        for design, label in zip(designs, labels, strict=True):
-            if design.needs_pmem and sections["device"].kind != "pmem":
-                skipped.setdefault(sections["device"].name, {})[label] = None
+        device, workload = sections["device"], sections["workload"]
+        for label, design in designs.items():
+            if design.needs_pmem and device.kind != "pmem":
+                skipped.setdefault(device.name, {})[label] = None
                 continue
             source = {"source": design.name, "digest": design.digest, "durable": design.durable}
             about = {"design": source, **common}
-            observed = seen.get((sections["device"].name, sections["workload"].name))
-            if observed and label == "stock":
+            if label == "stock" and (observed := seen.get((device.name, workload.name))):
                 about["observed"] = observed._asdict()
+            fields = variant.fields(own_settings(classes[label]))
+            values = resolved(classes[label], fields)
             for count in clients:
-                config = Config(design=design.name, clients=count, **sections)
+                config = Config(design.name, clients=count, design_settings=fields, **sections)
                 config.check()
-                names = (label, config.device.name, config.workload.name, count)
-                columns = {**dict(zip(AXES, names, strict=True)), **setup.columns}
-                job = Job(config, design)
-                points.append(Point(job, setup, columns, about))
+                names = dict(zip(AXES, (label, device.name, workload.name, count), strict=True))
+                columns = {**names, **setup.columns, **variant.columns}
+                points.append(Point(Job(config, design), setup, columns, about, values))
     skips = [
         f"skipped {', '.join(names)} on {device}: a block device cannot be mapped, and "
         f"{'they need' if len(names) > 1 else 'it needs'} PMEM"
@@ -138,6 +142,21 @@ def make_points(plan: Plan) -> tuple[list[Point], list[str]]:
     if not points:
         raise InputError(f"nothing to simulate: {skips[0]}")
     return points, [*notes, *skips]
+
+
+def _designs(plan: Plan) -> dict[str, DesignSource]:
+    """By their names in results."""
+    choices = _chosen(plan, "design")
+    names = [choice.name for choice in choices]
+    for choice in choices:
+        if choice.inline and names.count(choice.name) > 1:
+            raise InputError(f"two designs are called {choice.name}: rename one of the classes")
+    designs = [find_design(choice) for choice in choices]
+    labels = distinct_labels([design.label for design in designs], choices)
+    return {
+        label + ".py" * bool(design.digest and label in DESIGNS): design
+        for label, design in zip(labels, designs, strict=True)
+    }
 
 
 def provenance(setup: Setup, plan: Plan) -> dict[str, Any]:

@@ -127,11 +127,13 @@ def without_unit(name: str, value: object) -> tuple[str, object]:
     return key, value
 
 
-def unknown_key(key: str, known: Iterable[str], where: str = "") -> InputError:
+def unknown_key(
+    key: str, known: Iterable[str], where: str = "", advice: str = "`sim show` prints all settings"
+) -> InputError:
     """The error for a misspelt setting, with the nearest keys."""
     keys = list(known)
     last = key.rpartition(".")[2].lower()
     nearest = [each for each in keys if each.rpartition(".")[2] == last]
     nearest = nearest or get_close_matches(key.lower(), keys, n=1, cutoff=0.7)
     guess = f"Did you mean {nearest[0]}? " if nearest else ""
-    return InputError(f"{where}unknown setting {key!r}. {guess}`sim show` prints all settings")
+    return InputError(f"{where}unknown setting {key!r}. {guess}{advice}")

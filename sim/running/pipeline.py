@@ -63,6 +63,10 @@ def _measure(study: Study, plan: Plan, points: Sequence[Point], runner: Runner) 
     measured = pd.DataFrame(rows)
     errors = measured.pop("error")
     measured = measured.reindex(columns=list(dict.fromkeys([*study.measures, *measured.columns])))
+    provenances = [dict(point.provenance) for point in points]
+    for index, finding in enumerate(study.check(points, runner)):
+        measured.loc[index, finding.column] = finding.status
+        provenances[index][finding.column] = finding.text
     return pd.concat([pd.DataFrame([point.labels for point in points]), measured], axis=1).assign(
         error=errors,
         source="simulated",
@@ -70,6 +74,6 @@ def _measure(study: Study, plan: Plan, points: Sequence[Point], runner: Runner) 
         replications=replications,
         version=version(),
         format=output.RESULTS_FORMAT,
-        settings=[json.dumps(point.setup.settings()) for point in points],
-        provenance=[json.dumps(point.provenance) for point in points],
+        settings=[json.dumps({**point.setup.settings(), **point.design_settings}) for point in points],
+        provenance=list(map(json.dumps, provenances)),
     )

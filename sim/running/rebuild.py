@@ -12,7 +12,9 @@ from sim import inputs
 from sim.common.digest import SOURCE_DIGEST
 from sim.common.errors import InputError
 from sim.common.install import version
-from sim.config.design_files import DesignSource, file_digest, find_design
+from sim.config.design_classes import swept_class
+from sim.config.design_settings import own_settings
+from sim.config.design_files import CLASS_PREFIX, DesignSource, class_source, file_digest, find_design
 from sim.config.plan import Choice
 from sim.config.points import PLAIN_SECTIONS, Job, Point
 from sim.config.settings import apply, declared
@@ -71,7 +73,9 @@ class Rebuilder:
             keys = [key for key in declared(start) if f"{section}.{key}" in settings]
             sections[section] = apply(start, section, {k: settings[f"{section}.{k}"] for k in keys})
         name, clients = (design.name, int(row["clients"])) if design else ("", 0)
-        config = Config(name, clients=clients, **sections)
+        own = own_settings(design.load()) if design else {}
+        fields = tuple((s.field, s.parse(settings[k], k)) for k, s in own.items() if k in settings)
+        config = Config(name, clients=clients, design_settings=fields, **sections)
         config.check()
         return Job(config, design)
 
@@ -79,6 +83,11 @@ class Rebuilder:
         source, digest = origin["source"], origin["digest"]
         if source in DESIGNS:
             return find_design(Choice(source))
+        if source.startswith(CLASS_PREFIX):
+            design = class_source(swept_class(digest, source))
+            if design.digest != digest:
+                raise InputError(f"the {source}, or a global that it uses, has changed since the sweep")
+            return design
         path = self._find(source)
         # Checked before it is loaded, since loading runs it.
         if file_digest(path) != digest:

@@ -1,7 +1,7 @@
 """Runs replications of points on workers, and resumes. It does not know what a point computes."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
@@ -13,6 +13,9 @@ from sim.common.workers import WorkerDied, Workers, open_workers
 from sim.config.points import Job
 from sim.running.cache import Cache
 from sim.running.study import Model, StoppingRule, Study
+
+#: A point that is not yet precise enough gets a quarter more batches, and at least so many.
+_MIN_MORE_BATCHES = 2
 
 
 class _Failure(NamedTuple):
@@ -50,8 +53,7 @@ class Runner:
         rows: dict[int, dict[str, Any]] = {}
         unfinished, count = list(range(len(jobs))), 0
         while unfinished:
-            # Each replication gets one more batch, or a quarter more once it has many.
-            more = replications * max(1, count // replications // 4)
+            more = max(_MIN_MORE_BATCHES, count // 4) if count else replications
             seeds = [replication_seed(seed, n) for n in range(count, count + more)]
             found = self._round(study.model, [batches[i] for i in unfinished], seeds, title)
             for index, results in zip(unfinished, found, strict=True):
@@ -61,10 +63,22 @@ class Runner:
             count += more
         return list(rows.values())
 
+    def each_once(
+        self, model: Model, jobs: Mapping[str, Job], title: str
+    ) -> dict[str, tuple[Any, str]]:
+        """Each job's result, or its error. A key must cover all that the result depends on."""
+        code = digest([code_digest(), model])
+        tasks = {f"{code}-{key}": _Task(model, job, 0, code_digest()) for key, job in jobs.items()}
+        found = self._complete(tasks, title)
+        return {
+            key: (None, result.message) if isinstance(result, _Failure) else (json.loads(result), "")
+            for key, result in zip(jobs, (found[key] for key in tasks), strict=True)
+        }
+
     def _round(
         self, model: Model, jobs: Sequence[Job], seeds: Sequence[int], title: str
     ) -> list[list[str | _Failure]]:
-        """Each job's result for each seed. Of rounds with one title, the first is announced."""
+        """Each job's result for each seed."""
         known: dict[int, str] = {}
         tasks: dict[str, _Task] = {}
         keys: list[list[str]] = []
@@ -73,7 +87,11 @@ class Runner:
             keys.append([f"{point}-{each}" for each in seeds])
             for key, each in zip(keys[-1], seeds, strict=True):
                 tasks[key] = _Task(model, job, each, code_digest())
+        results = self._complete(tasks, title)
+        return [[results[key] for key in point_keys] for point_keys in keys]
 
+    def _complete(self, tasks: Mapping[str, _Task], title: str) -> dict[str, str | _Failure]:
+        """From the cache or a worker. Of several calls with one title, the first is announced."""
         results: dict[str, str | _Failure] = {}
         if self._resume:
             results |= {key: saved for key in tasks if (saved := self._cache.get(key))}
@@ -88,7 +106,7 @@ class Runner:
                 if isinstance(result, str):
                     self._cache.put(key, result)
                 advance()
-        return [[results[key] for key in point_keys] for point_keys in keys]
+        return results
 
     def _run(self, tasks: dict[str, _Task]) -> Iterator[tuple[str, str | _Failure]]:
         left = dict(tasks)

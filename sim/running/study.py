@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
@@ -12,6 +12,9 @@ from models.machine.engine import SpanHook
 from models.settings.config import Config
 from sim.config.plan import File, Plan
 from sim.config.points import Job, Point
+
+if TYPE_CHECKING:
+    from sim.running.runner import Runner
 
 #: Runs one replication from a seed, and returns a dataclass or anything else that JSON can hold.
 #: It must be in `models`, since the cache's key covers no other code.
@@ -25,6 +28,14 @@ class StoppingRule(NamedTuple):
     #: Half the 95% interval of the study's score, as a share of the score.
     precision: float
     max_transactions: float
+
+
+class Finding(NamedTuple):
+    """What a check says of a point: a word for a column, and a report for the provenance."""
+
+    column: str
+    status: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,8 @@ class Study:
     warnings: Callable[[Sequence[Point], pd.DataFrame], Iterable[str]] = lambda *_: ()
     #: For a job and its number of replications. Without a rule, a replication is a single run.
     stopping_rule: Callable[[Job, int], StoppingRule | None] = lambda *_: None
+    #: A finding for each point, or none at all.
+    check: Callable[[Sequence[Point], "Runner"], Sequence[Finding]] = lambda *_: ()
 
     @property
     def score(self) -> str:

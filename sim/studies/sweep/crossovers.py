@@ -49,9 +49,10 @@ def crossovers(frame: pd.DataFrame) -> list[str]:
         return []
     references = list(dict.fromkeys([found[0].baseline.row["design"], firsts.most_common()[0][0]]))
     entries = [Entry(row) for row in frame.to_dict("records")]
-    entries = [entry for entry in entries if not (entry.ceiling or entry.overloaded)]
+    entries = [entry for entry in entries if entry.contends and not entry.overloaded]
     axes = ["device", "workload", *swept_keys(frame), "clients"]
     axes = [axis for axis in axes if frame[axis].nunique() > 1]
+    unchecked = {entry.row["design"] for entry in entries if entry.unchecked}
     sentences = []
     for axis in axes:
         lines = _lines(entries, axis, [other for other in axes if other != axis])
@@ -64,7 +65,8 @@ def crossovers(frame: pd.DataFrame) -> list[str]:
                 for crossover in _along(line, design, reference, axis, where)
             ]
             if candidates:
-                sentences.append(max(candidates, key=lambda each: each[:2]).text)
+                text = max(candidates, key=lambda each: each[:2]).text
+                sentences.append(text + f" {design} is unchecked." * (design in unchecked))
     return sentences
 
 

@@ -12,6 +12,7 @@ from sim.common.errors import InputError
 from sim.reporting import charts
 from sim.reporting.phrases import number, times
 from sim.reporting.results import finished, scenarios, swept_keys
+from sim.studies.sweep.ranking import readable
 from sim.studies.sweep.ranking import LOGGING_PARTS, PART_NAMES, Entry, headline, rankings
 from sim.studies.sweep.run import SWEEP
 from sim.studies.sweep.verdict import heading
@@ -42,7 +43,7 @@ def plot_throughput(
     `x` is "clients" or a swept setting; by default, the first of them that varies. `relative`
     gives the speedup over the baseline, `stock` on the first device, which shows small differences.
     """
-    frame = finished(SWEEP, results)
+    frame = readable(results)
     if not relative:
         return _curves(frame, x, charts.Measure("tps", "tps_ci95", "Throughput", "transactions/s"))
     baselines = set()
@@ -82,7 +83,7 @@ def plot_latency(
 
 def plot_standby_lag(results: pd.DataFrame, *, x: str | None = None) -> Figure:
     """Time from a commit's flush on the primary to its replay. `x` is as for `plot_throughput`."""
-    frame = finished(SWEEP, results)
+    frame = readable(results)
     if frame.get("standby_lag_us", pd.Series()).isna().all():
         raise InputError("these results have no standby: sweep with standby.wait set")
     measure = charts.Measure("standby_lag_us", "", "Replay lag", _MICROSECONDS, "log")
@@ -117,7 +118,7 @@ def plot_time_split(
 
 def plot_write_amplification(results: pd.DataFrame, *, clients: int | None = None) -> Figure:
     """Bytes written to the media for each byte of log. `clients` is as for `plot_time_split`."""
-    frame = finished(SWEEP, results)
+    frame = readable(results)
     # A ceiling writes nothing.
     writing = frame[frame["media_bytes_per_txn"] > 0]
     figure, panels = _bar_panels(
@@ -135,7 +136,7 @@ def plot_write_amplification(results: pd.DataFrame, *, clients: int | None = Non
 
 
 def _curves(results: pd.DataFrame, x: str | None, measure: charts.Measure) -> Figure:
-    frame = finished(SWEEP, results)
+    frame = readable(results)
     keys = ["clients", *swept_keys(frame)]
     if x is None:
         x = next((key for key in keys if frame[key].nunique() > 1), "clients")
@@ -155,7 +156,7 @@ def _bar_panels(
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
     """A panel for each scenario and device, since a disk's bars would dwarf those of PMEM."""
     groups: list[tuple[str, str, pd.DataFrame]] = []
-    for scenario, rows in scenarios(finished(SWEEP, results)):
+    for scenario, rows in scenarios(readable(results)):
         ranking = headline(rankings(scenario, rows), clients)
         chosen = rows[rows["clients"] == ranking.clients]
         groups += [

@@ -1,16 +1,16 @@
 """How long a sweep simulates a point: in short batches, until it reaches `run.precision`."""
 
-from models.server.transactions import Source
+from models.server.transactions import CPU_GROUP, Source
 from models.settings.config import Run
 from models.simulate import default_transactions
 from sim.config.points import Job
 from sim.running.study import StoppingRule
 
 #: A batch is this share of a full-length run, and at least so many transactions.
-_BATCH_SHARE = 1 / 16
+_BATCH_SHARE = 1 / 32
 _MIN_BATCH = 64
 _MIN_BATCH_PER_CLIENT = 4
-_WARMUP_PER_CLIENT = 4
+_WARMUP_PER_CLIENT = 3
 #: At the default precision, a noisy point gives up at this share of the full length. Its many
 #: batches then give about the interval that four full-length runs would.
 _MAX_SHARE = 1 / 2
@@ -27,14 +27,20 @@ def stopping_rule(job: Job, replications: int) -> StoppingRule | None:
         return None
     full = default_transactions(config)
     length = max(int(full * _BATCH_SHARE), _MIN_BATCH, _MIN_BATCH_PER_CLIENT * config.clients)
-    # Only whole passes over a short listing have its exact load.
-    if (period := Source(config).period) <= full:
-        length += -length % period
+    # Only whole passes over a short listing have its exact load, and only whole groups of draws
+    # have the exact mean CPU time.
+    period = Source(config).period
+    length = _whole(length, period if 1 < period <= full else CPU_GROUP)
     growth = min(_MAX_GROWTH, max(1, Run().precision / run.precision) ** 2)
     batch = job.changed("run.transactions", min(length, full))
-    warmup = run.warmup or _WARMUP_PER_CLIENT * config.clients + min(length, full) // 10
+    warmup = run.warmup or _whole(_WARMUP_PER_CLIENT * config.clients + length // 10, CPU_GROUP)
     return StoppingRule(
         batch=batch.changed("run.warmup", warmup),
         precision=run.precision,
         max_transactions=replications * full * _MAX_SHARE * growth,
     )
+
+
+def _whole(count: int, group: int) -> int:
+    """The nearest multiple of `group`, and at least one."""
+    return group * max(1, round(count / group))

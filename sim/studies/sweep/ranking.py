@@ -11,8 +11,10 @@ from models.accuracy import lead_error
 from models.machine.accounts import PARTS
 from sim.common.errors import InputError
 from sim.common.units import parse_size_bytes
+from sim.config.design_settings import PREFIX
 from sim.reporting.results import finished, scenarios, swept_keys
 from sim.running.rebuild import Row, stored
+from sim.studies.sweep import crash_check
 from sim.studies.sweep.run import SWEEP
 
 PART_NAMES = {
@@ -107,7 +109,20 @@ class Entry:
     @cached_property
     def ceiling(self) -> bool:
         durable = stored(self.row, "provenance").get("design", {}).get("durable", True)
-        return not durable or self.row["design"] == "no-wal"
+        said = crash_check.status(self.row) == "not durable"
+        return said or not durable or self.row["design"] == "no-wal"
+
+    @property
+    def unsafe(self) -> bool:
+        return crash_check.status(self.row) == "unsafe"
+
+    @property
+    def unchecked(self) -> bool:
+        return crash_check.status(self.row) == "unchecked"
+
+    @property
+    def contends(self) -> bool:
+        return not (self.ceiling or self.unsafe)
 
     @property
     def needs_patch(self) -> bool:
@@ -194,8 +209,17 @@ class Ranking:
     clients: int
     #: Best first.
     contenders: tuple[Entry, ...]
-    ceilings: tuple[Entry, ...]
+    #: Those that are unsafe, and the ceilings.
+    unranked: tuple[Entry, ...]
     baseline: Entry
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return (*self.contenders, *self.unranked)
+
+    @property
+    def ceilings(self) -> list[Entry]:
+        return [entry for entry in self.unranked if entry.ceiling]
 
     def speedup(self, entry: Entry) -> float:
         """NaN if either is overloaded, since a longer run would give another figure."""
@@ -234,12 +258,22 @@ class Ranking:
         return place > 0 and not self.contenders[place - 1].score.clearly_above(entry.score)
 
 
+def readable(results: pd.DataFrame) -> pd.DataFrame:
+    """The rows that did not fail. Designs' own settings get their units, which only they know."""
+    frame = finished(SWEEP, results)
+    for key in [key for key in frame.columns if str(key).startswith(PREFIX)]:
+        pairs = ((row[key], stored(row, "settings").get(key)) for row in frame.to_dict("records"))
+        if texts := {value: text for value, text in pairs if isinstance(text, str)}:
+            frame[key] = [texts.get(value, value) for value in frame[key]]
+    return frame
+
+
 def rankings(scenario: str, rows: pd.DataFrame) -> list[Ranking]:
     """One for each client count, in rising order."""
     found = []
     for _, group in rows.groupby("clients"):
         entries = [Entry(row) for row in group.to_dict("records")]
-        durable = [entry for entry in entries if not entry.ceiling]
+        durable = [entry for entry in entries if entry.contends]
         # Rows are in the order of the devices, so this is `stock` on the first device if it ran.
         baseline = next((e for e in durable if e.row["design"] == "stock"), (durable or entries)[0])
         ranked = sorted(entries, key=lambda entry: -entry.score.value)
@@ -247,8 +281,8 @@ def rankings(scenario: str, rows: pd.DataFrame) -> list[Ranking]:
             Ranking(
                 scenario,
                 int(baseline.row["clients"]),
-                tuple(entry for entry in ranked if not entry.ceiling),
-                tuple(entry for entry in ranked if entry.ceiling),
+                tuple(entry for entry in ranked if entry.contends),
+                tuple(entry for entry in ranked if not entry.contends),
                 baseline,
             )
         )
@@ -266,7 +300,7 @@ def headline(choices: list[Ranking], clients: int | None) -> Ranking:
                 return ranking
         counts = ", ".join(str(ranking.clients) for ranking in choices)
         raise InputError(f"the results have no rows at {clients} clients, only at {counts}")
-    best = [(ranking.contenders or ranking.ceilings)[0].score.value for ranking in choices]
+    best = [ranking.entries[0].score.value for ranking in choices]
     return next(r for r, value in zip(choices, best, strict=True) if value >= 0.95 * max(best))
 
 
@@ -274,20 +308,21 @@ def rank(results: pd.DataFrame) -> pd.DataFrame:
     """The pairs of design and device, best first in each scenario and at each client count.
 
     `speedup` is against `stock` on the first device. `too_close` says that the interval overlaps
-    that of the row above. A ceiling, such as `no-wal`, comes last and has no `rank`.
+    that of the row above. An unsafe design, or a ceiling such as `no-wal`, comes last and has no
+    `rank`.
     """
     frame = finished(SWEEP, results)
     kept = ["workload", *swept_keys(frame), "clients", "design", "device", "tps", "tps_ci95"]
     rows = [
         {
             **{column: entry.row[column] for column in kept},
-            "rank": None if entry.ceiling else place,
+            "rank": place if entry.contends else None,
             "speedup": ranking.speedup(entry),
             "too_close": ranking.overlaps_previous(entry),
             "bottleneck": entry.bottleneck[0],
         }
         for title, group in scenarios(frame)
         for ranking in rankings(title, group)
-        for place, entry in enumerate((*ranking.contenders, *ranking.ceilings), start=1)
+        for place, entry in enumerate(ranking.entries, start=1)
     ]
     return pd.DataFrame(rows).astype({"rank": "Int64"})

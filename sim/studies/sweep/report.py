@@ -7,9 +7,10 @@ import pandas as pd
 from sim.config.plan import File
 from sim.reporting.html import MAX_DETAILED, write_page
 from sim.reporting.results import finished, scenarios
-from sim.studies.sweep import plots, sensitivity_text, table, verdict
+from sim.studies.sweep import crash_check, plots, sensitivity_text, table, verdict
 from sim.studies.sweep.crossovers import crossovers
 from sim.studies.sweep.observed import anchors
+from sim.studies.sweep.ranking import readable
 from sim.studies.sweep.ranking import Ranking, headline, rankings
 from sim.studies.sweep.run import SWEEP
 from sim.studies.sweep.screening import Assumption
@@ -24,7 +25,7 @@ def write_report(
     vary: Callable[[Ranking], list[Assumption] | str],
 ) -> list[str]:
     """Returns what the assumptions could change. `vary` gives them, or says why it cannot."""
-    frame = finished(SWEEP, results)
+    frame = readable(results)
     groups = [(rows, rankings(title, rows)) for title, rows in scenarios(frame)]
     chosen = [headline(each, clients) for _, each in groups]
     firsts = {one.baseline.row["workload"]: one for one in reversed(chosen)}.values()
@@ -32,6 +33,7 @@ def write_report(
     details = zip(groups, chosen, found, strict=False)
     modules = {"plots": plots, "sensitivity": sensitivity_text, "tables": table, "verdict": verdict}
     values = {"chosen": chosen, "details": details, "crossovers": crossovers(frame)}
+    values["unsafe"] = crash_check.unsafe(results)
     values["anchors"] = anchors([each for _, each in groups], chosen)
     write_page(SWEEP, results, out, **values, **modules)
     return [

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from models.designs import Design
 from models.machine.accounts import PARTS
 from models.params import ConfigError
 from models.server.result import Replication, pool
@@ -20,6 +21,7 @@ from sim.config.settings import declared
 from sim.running.pipeline import run_study
 from sim.running.runner import open_runner
 from sim.running.study import Study, ci95
+from sim.studies.sweep import crash_check
 from sim.studies.sweep.precision import stopping_rule
 
 #: The leading measured columns, in order. Whatever else the models report follows them.
@@ -34,7 +36,7 @@ MEASURES = (
 def sweep(
     config: File | None = None,
     *,
-    design: File | Iterable[File] | None = None,
+    design: File | type[Design] | Iterable[File | type[Design]] | None = None,
     device: Definition | Iterable[Definition] | None = None,
     workload: Definition | Iterable[Definition] | None = None,
     clients: int | str | Iterable[int] | None = None,
@@ -51,7 +53,10 @@ def sweep(
     """Simulate every combination, and return a row for each. See docs/sweeps.md.
 
     The arguments are the flags of `python -m sim sweep`. Each of `design`, `device`, `workload`,
-    `clients` and the values of `settings` is one item or a list. A point that fails has its cause
+    `clients` and the values of `settings` is one item or a list. A design may be a class, and a
+    device or a workload a dict.
+
+    A point that fails has its cause
     in the column `error`. `quiet` hides notes about the inputs, but never a failure. Bad input
     raises a `ValueError` before any work.
     """
@@ -86,11 +91,12 @@ def _summarise(saved: list[dict[str, Any]]) -> dict[str, float]:
 
 
 def _warnings(points: Sequence[Point], results: pd.DataFrame) -> Iterator[str]:
-    """Points out runs that are too short, and the settings that the user gave in vain."""
+    """Points out unsafe designs, runs that are too short, and the settings that the user gave in vain."""
+    yield from crash_check.notes(results)
     yield from _short_runs(points, results)
     yield from _unused_workload_settings(points)
     rows = results.drop(columns=["settings", "provenance"])
-    for key in rows.columns.intersection([key for point in points for key in point.setup.columns]):
+    for key in rows.columns.intersection([key for point in points for key in point.labels if key not in AXES]):
         alike = rows.drop(columns=key).duplicated(keep=False).all()
         if alike and rows[key].nunique() > 1 and rows["tps"].notna().all():
             yield f"warning: {key} changed no result: over these values, nothing here depends on it"
@@ -141,5 +147,5 @@ def _unused_workload_settings(points: Sequence[Point]) -> Iterator[str]:
 
 
 SWEEP = Study(
-    "sweep", AXES, MEASURES, load_plan, make_points, simulate, _summarise, _warnings, stopping_rule
+    "sweep", AXES, MEASURES, load_plan, make_points, simulate, _summarise, _warnings, stopping_rule, crash_check.check
 )

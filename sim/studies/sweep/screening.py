@@ -121,7 +121,8 @@ class Screen:
     def _collect(self) -> list[Assumption]:
         found: dict[tuple[str, str], Assumption] = {}
         for entry, job in self.jobs.items():
-            used = settings_used(job.config)
+            with job.loaded() as config:
+                used = settings_used(config)
             for key, (low, high) in stored(entry.row, "provenance").get("assumed", {}).items():
                 section, _, name = key.partition(".")
                 if key not in SETTINGS or (section != "device" and key not in used):

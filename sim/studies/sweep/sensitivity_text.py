@@ -9,6 +9,7 @@ from sim.reporting.phrases import listed, times
 from sim.reporting.results import finished, scenarios, value_text
 from sim.running.rebuild import Rebuilder
 from sim.running.runner import open_runner
+from sim.studies.sweep.ranking import readable
 from sim.studies.sweep.ranking import Ranking, headline, rankings
 from sim.studies.sweep.run import SWEEP
 from sim.studies.sweep.screening import Assumption, Flip
@@ -36,7 +37,7 @@ def sensitivity(
     rows = []
     rebuilder = Rebuilder(Path())
     with open_runner(jobs, scheduler, resume=resume, verbose=False) as runner:
-        for title, group in scenarios(finished(SWEEP, results)):
+        for title, group in scenarios(readable(results)):
             ranking = headline(rankings(title, group), clients)
             for each in vary(ranking, runner, rebuilder):
                 what = (title, ranking.clients, each.key, each.device)

@@ -8,9 +8,10 @@ from sim.common.terminal import aligned, wrapped
 from sim.reporting.phrases import interval, number, rounded, times
 from sim.reporting.results import finished, scenarios, swept_keys, value_text
 from sim.studies.sweep.crossovers import crossovers
+from sim.studies.sweep.ranking import readable
 from sim.studies.sweep.ranking import Entry, Ranking, headline, rankings
 from sim.studies.sweep.run import SWEEP
-from sim.studies.sweep.verdict import caveats, heading, preface, premises, verdict
+from sim.studies.sweep.verdict import caveats, heading, preface, premises, unsafe_reports, verdict
 
 HEADER = ("rank", "design", "device", "tps", "speedup", "mean us", "p99 us", "bottleneck")
 NUMERIC_COLUMNS = range(3, 7)
@@ -27,17 +28,17 @@ _MAX_APART = 3
 def ranking_rows(ranking: Ranking) -> list[list[str]]:
     return [
         _cells(ranking, entry, place)
-        for place, entry in enumerate((*ranking.contenders, *ranking.ceilings), start=1)
+        for place, entry in enumerate(ranking.entries, start=1)
     ]
 
 
 def _cells(ranking: Ranking, entry: Entry, place: int) -> list[str]:
     row = entry.row
     speedup = "baseline" if entry is ranking.baseline else times(ranking.speedup(entry))
-    shared = place if entry.ceiling else ranking.place(entry)
+    shared = ranking.place(entry) if entry.contends else place
     return [
-        "ceiling" if entry.ceiling else f"{shared}{' =' * (shared < place)}",
-        str(row["design"]),
+        f"{shared}{' =' * (shared < place)}" if entry.contends else _mark(entry),
+        str(row["design"]) + " (unchecked)" * entry.unchecked,
         str(row["device"]),
         interval(row["tps"], row["tps_ci95"]),
         "overloaded" if entry.overloaded else speedup,
@@ -47,15 +48,20 @@ def _cells(ranking: Ranking, entry: Entry, place: int) -> list[str]:
     ]
 
 
+def _mark(entry: Entry) -> str:
+    marks = {"ceiling": entry.ceiling, "unsafe": entry.unsafe, "unchecked": entry.unchecked}
+    return next((mark for mark, applies in marks.items() if applies), "")
+
+
 def grid_rows(columns: Mapping[str, Ranking]) -> list[list[str]]:
     """A header, and a row for each pair with its tps, or its latency at a fixed rate, in each."""
     cells: dict[tuple[str, str], dict[str, str]] = {}
     for title, ranking in reversed(list(columns.items())):
-        for entry in (*ranking.contenders, *ranking.ceilings):
+        for entry in ranking.entries:
             row = entry.row
             figure = rounded(row["latency_mean_us" if entry.open_loop else "tps"])
             figure += " us" * entry.open_loop + ("*" if entry in ranking.leaders else " ")
-            pair = (row["design"] + " (ceiling)" * entry.ceiling, row["device"])
+            pair = (row["design"] + f" ({_mark(entry)})" * bool(_mark(entry)), row["device"])
             cells.setdefault(pair, {})[title] = "overloaded " if entry.overloaded else figure
     body = [[*pair, *(each.get(title, "") for title in columns)] for pair, each in cells.items()]
     return [["design", "device", *(f"{title} " for title in columns)], *body]
@@ -71,7 +77,7 @@ def measure_name(ranking: Ranking) -> str:
 
 def ranking_table(results: pd.DataFrame) -> str:
     """All that the terminal shows: tables, verdicts, crossovers and caveats."""
-    frame = finished(SWEEP, results)
+    frame = readable(results)
     groups = [rankings(title, rows) for title, rows in scenarios(frame)]
     if len(groups) > _MAX_APART and frame["clients"].nunique() == 1 and swept_keys(frame):
         blocks, legend = list(_side_by_side(frame)), GRID_LEGEND
@@ -81,6 +87,7 @@ def ranking_table(results: pd.DataFrame) -> str:
     shown = [ranking for each in groups for ranking in each]
     for title, sentences in (("Crossovers", crossovers(frame)), ("Caveats", caveats(shown))):
         blocks += [_bullets(title, sentences)] if sentences else []
+    blocks += unsafe_reports(results)
     given = {premises(each[0]) for each in groups}
     start = given.pop() if len(given) == 1 else "Simulated."
     first = map(wrapped, preface(groups, None))

@@ -9,8 +9,10 @@ from sim.reporting.caveats import config_warnings, misses
 from sim.reporting.phrases import failures, listed, number, rounded, times
 from sim.reporting.results import finished, scenarios
 from sim.running.rebuild import stored
+from sim.studies.sweep import crash_check
 from sim.studies.sweep.crossovers import crossovers
 from sim.studies.sweep.observed import anchors
+from sim.studies.sweep.ranking import readable
 from sim.studies.sweep.ranking import LOGGING_PARTS, Entry, Ranking, headline, known_error, rankings
 from sim.studies.sweep.run import SWEEP
 
@@ -22,7 +24,7 @@ _CXL_CAVEAT = (
 
 
 def summary(results: pd.DataFrame, clients: int | None) -> str:
-    frame = finished(SWEEP, results)
+    frame = readable(results)
     groups = [rankings(title, rows) for title, rows in scenarios(frame)]
     paragraphs = preface(groups, clients)
     paragraphs += [failures(len(results) - len(frame))] if len(frame) < len(results) else []
@@ -32,7 +34,11 @@ def summary(results: pd.DataFrame, clients: int | None) -> str:
         paragraphs.append("\n".join([f"{heading(ranking)} (simulated).", *sentences]))
     if found := crossovers(frame):
         paragraphs.append("\n".join(["Crossovers.", *found]))
-    return "\n\n".join(paragraphs)
+    return "\n\n".join([*paragraphs, *unsafe_reports(results)])
+
+
+def unsafe_reports(results: pd.DataFrame) -> list[str]:
+    return [f"{title}.\n{text}".strip() for title, text in crash_check.unsafe(results).items()]
 
 
 def preface(groups: Sequence[list[Ranking]], clients: int | None) -> list[str]:
@@ -68,6 +74,8 @@ def verdict(ranking: Ranking, each: Sequence[Ranking]) -> list[str]:
 
     `each` is the scenario's ranking at every client count.
     """
+    if not ranking.contenders and (unsafe := list(_unsafe(ranking))):
+        return ["There is no winner.", *unsafe]
     if not ranking.contenders:
         return [f"No durable design was simulated: {ranking.baseline.name} is only a ceiling."]
     best, baseline = ranking.contenders[0], ranking.baseline
@@ -82,8 +90,9 @@ def verdict(ranking: Ranking, each: Sequence[Ranking]) -> list[str]:
         second = f"{who} {gain} the baseline, {baseline.name}. Its bottleneck: {limit}."
     return [
         *_device_alone(ranking),
-        _winner(ranking) + _patches(ranking),
+        _winner(ranking) + unchecked(ranking) + _patches(ranking),
         second,
+        *_unsafe(ranking),
         *_overload(ranking),
         *_by_clients(ranking, each),
         *_lag(best),
@@ -96,6 +105,8 @@ def caveats(shown: Sequence[Ranking]) -> list[str]:
     entries = [entry for ranking in shown for entry in ranking.contenders]
     assumed = [_CXL_CAVEAT] if any(entry.on_cxl for entry in entries) else []
     assumed += dict.fromkeys(text for entry in entries for text in _distant_checkpoints(entry))
+    reasons = {e.row["design"]: crash_check.explanation(e.row) for e in entries if e.unchecked}
+    assumed += [f"{design} is unchecked: {text}" for design, text in reasons.items() if text]
     return [*assumed, *misses(entry.row for entry in entries)]
 
 
@@ -111,6 +122,8 @@ def details(ranking: Ranking) -> Iterator[str]:
         )
     yield from _by_device(ranking)
     yield from _standby(best)
+    if crash_check.status(best.row) == "safe" and (covered := crash_check.explanation(best.row)):
+        yield f"The crash check of {best.name}: {covered}"
     if ranking.ceilings and not best.open_loop:
         ceiling = ranking.ceilings[0]
         yield (
@@ -146,6 +159,21 @@ def _tie(entry: Entry, other: Entry) -> str:
 def _device_alone(ranking: Ranking) -> Iterator[str]:
     if gains := device_gains(ranking):
         yield f"A change of device alone, against {ranking.baseline.name}: {gains}."
+
+
+def _unsafe(ranking: Ranking) -> Iterator[str]:
+    if unsafe := [entry for entry in ranking.unranked if entry.unsafe]:
+        yield f"Unsafe, and so not ranked: {group(unsafe)}. A crash can lose what it acknowledged."
+
+
+def unchecked(ranking: Ranking) -> str:
+    """Of those that lead, or that are ahead of the baseline."""
+    ahead = (e for e in ranking.contenders if e in ranking.leaders or e.beats(ranking.baseline))
+    designs = list(dict.fromkeys(entry.row["design"] for entry in ahead if entry.unchecked))
+    if not designs:
+        return ""
+    verb = "is" if len(designs) == 1 else "are"
+    return f" But {listed(designs, len(designs))} {verb} unchecked, and may not survive a crash."
 
 
 def _patches(ranking: Ranking) -> str:

@@ -1,0 +1,61 @@
+"""Carries a design's class, such as one from a notebook's cell, to the workers."""
+
+import inspect
+import linecache
+import pickle
+import sys
+from contextlib import ExitStack
+
+import cloudpickle
+
+from models.designs import Design
+from models.designs.user import own_classes, source_files
+from sim.common.digest import digest
+from sim.common.errors import InputError
+
+#: By the digest of their packed form. Unpacking a class in the process that defined it would cut
+#: its methods off from their cell's globals, so that process uses the class itself.
+_CLASSES: dict[str, type[Design]] = {}
+
+
+def pack(design: type) -> bytes:
+    """The class with the globals that it uses, and its source lines for reports."""
+    if not issubclass(design, Design):
+        raise InputError(f"{design.__name__} is no subclass of sim.Design")
+    if inspect.isabstract(design):
+        missing = " and ".join(sorted(design.__abstractmethods__))
+        raise InputError(f"{design.__name__} must define {missing}")
+    names = {each.__module__ for each in own_classes(design)} & sys.modules.keys()
+    sources = {file: linecache.getlines(file) for file in sorted(source_files(design))}
+    with ExitStack() as stack:
+        # By value, since a worker may lack the module, or hold it as it was before a reload.
+        for name in names - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        try:
+            packed: bytes = cloudpickle.dumps((design, sources))
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"{design.__name__} uses a global or a class attribute that cannot be sent to "
+                f"workers ({error}): make that in __init__"
+            ) from None
+    _CLASSES[digest(packed)] = design
+    return packed
+
+
+def unpack(packed: bytes) -> type[Design]:
+    key = digest(packed)
+    if key in _CLASSES:
+        return _CLASSES[key]
+    design: type[Design]
+    design, sources = pickle.loads(packed)
+    for file, lines in sources.items():
+        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    return design
+
+
+def swept_class(key: str, name: str) -> type[Design]:
+    """The class that this process packed with that digest."""
+    if key not in _CLASSES:
+        raise InputError(f"the {name} exists only in the Python session that swept it")
+    return _CLASSES[key]
