@@ -74,6 +74,8 @@ def _measure(study: Study, plan: Plan, points: Sequence[Point], runner: Runner) 
         replications=replications,
         version=version(),
         format=output.RESULTS_FORMAT,
-        settings=[json.dumps({**point.setup.settings(), **point.design_settings}) for point in points],
+        settings=[
+            json.dumps({**point.setup.settings(), **point.design_settings}) for point in points
+        ],
         provenance=list(map(json.dumps, provenances)),
     )

@@ -13,8 +13,14 @@ from sim.common.digest import SOURCE_DIGEST
 from sim.common.errors import InputError
 from sim.common.install import version
 from sim.config.design_classes import swept_class
+from sim.config.design_files import (
+    CLASS_PREFIX,
+    DesignSource,
+    class_source,
+    file_digest,
+    find_design,
+)
 from sim.config.design_settings import own_settings
-from sim.config.design_files import CLASS_PREFIX, DesignSource, class_source, file_digest, find_design
 from sim.config.plan import Choice
 from sim.config.points import PLAIN_SECTIONS, Job, Point
 from sim.config.settings import apply, declared
@@ -86,7 +92,9 @@ class Rebuilder:
         if source.startswith(CLASS_PREFIX):
             design = class_source(swept_class(digest, source))
             if design.digest != digest:
-                raise InputError(f"the {source}, or a global that it uses, has changed since the sweep")
+                raise InputError(
+                    f"the {source}, or a global that it uses, has changed since the sweep"
+                )
             return design
         path = self._find(source)
         # Checked before it is loaded, since loading runs it.

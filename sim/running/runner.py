@@ -71,7 +71,9 @@ class Runner:
         tasks = {f"{code}-{key}": _Task(model, job, 0, code_digest()) for key, job in jobs.items()}
         found = self._complete(tasks, title)
         return {
-            key: (None, result.message) if isinstance(result, _Failure) else (json.loads(result), "")
+            key: (None, result.message)
+            if isinstance(result, _Failure)
+            else (json.loads(result), "")
             for key, result in zip(jobs, (found[key] for key in tasks), strict=True)
         }
 

@@ -1,4 +1,4 @@
-"""Fills the column `crash_check`: whether each point's design survives every crash that is tried."""
+"""Fills the column `crash_check`: whether each point's design survives the crashes tried."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -67,7 +67,9 @@ def unsafe(results: pd.DataFrame) -> dict[str, str]:
 def _only_at(everywhere: pd.DataFrame, rows: Sequence[Row]) -> Iterator[str]:
     """The swept settings at whose other values the design is not unsafe."""
     for key in stored(rows[0], "settings"):
-        values = {str(stored(row, "settings").get(key)): None for row in rows} if key in rows[0] else {}
+        values = (
+            {str(stored(row, "settings").get(key)): None for row in rows} if key in rows[0] else {}
+        )
         if values and everywhere[key].nunique() > len(values):
             yield f", at {key} = {' or '.join(values)}"
 

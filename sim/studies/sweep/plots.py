@@ -11,10 +11,8 @@ from models.machine.accounts import PARTS
 from sim.common.errors import InputError
 from sim.reporting import charts
 from sim.reporting.phrases import number, times
-from sim.reporting.results import finished, scenarios, swept_keys
-from sim.studies.sweep.ranking import readable
-from sim.studies.sweep.ranking import LOGGING_PARTS, PART_NAMES, Entry, headline, rankings
-from sim.studies.sweep.run import SWEEP
+from sim.reporting.results import scenarios, swept_keys
+from sim.studies.sweep.ranking import LOGGING_PARTS, PART_NAMES, Entry, headline, rankings, readable
 from sim.studies.sweep.verdict import heading
 
 #: Greys outside the log, blues for inserting and reds for committing: none is a design's colour.

@@ -6,12 +6,11 @@ import pandas as pd
 
 from sim.config.plan import File
 from sim.reporting.html import MAX_DETAILED, write_page
-from sim.reporting.results import finished, scenarios
+from sim.reporting.results import scenarios
 from sim.studies.sweep import crash_check, plots, sensitivity_text, table, verdict
 from sim.studies.sweep.crossovers import crossovers
 from sim.studies.sweep.observed import anchors
-from sim.studies.sweep.ranking import readable
-from sim.studies.sweep.ranking import Ranking, headline, rankings
+from sim.studies.sweep.ranking import Ranking, headline, rankings, readable
 from sim.studies.sweep.run import SWEEP
 from sim.studies.sweep.screening import Assumption
 

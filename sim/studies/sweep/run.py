@@ -96,7 +96,9 @@ def _warnings(points: Sequence[Point], results: pd.DataFrame) -> Iterator[str]:
     yield from _short_runs(points, results)
     yield from _unused_workload_settings(points)
     rows = results.drop(columns=["settings", "provenance"])
-    for key in rows.columns.intersection([key for point in points for key in point.labels if key not in AXES]):
+    for key in rows.columns.intersection(
+        [key for point in points for key in point.labels if key not in AXES]
+    ):
         alike = rows.drop(columns=key).duplicated(keep=False).all()
         if alike and rows[key].nunique() > 1 and rows["tps"].notna().all():
             yield f"warning: {key} changed no result: over these values, nothing here depends on it"
@@ -147,5 +149,14 @@ def _unused_workload_settings(points: Sequence[Point]) -> Iterator[str]:
 
 
 SWEEP = Study(
-    "sweep", AXES, MEASURES, load_plan, make_points, simulate, _summarise, _warnings, stopping_rule, crash_check.check
+    "sweep",
+    AXES,
+    MEASURES,
+    load_plan,
+    make_points,
+    simulate,
+    _summarise,
+    _warnings,
+    stopping_rule,
+    crash_check.check,
 )

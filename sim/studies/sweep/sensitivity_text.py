@@ -6,12 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from sim.reporting.phrases import listed, times
-from sim.reporting.results import finished, scenarios, value_text
+from sim.reporting.results import scenarios, value_text
 from sim.running.rebuild import Rebuilder
 from sim.running.runner import open_runner
-from sim.studies.sweep.ranking import readable
-from sim.studies.sweep.ranking import Ranking, headline, rankings
-from sim.studies.sweep.run import SWEEP
+from sim.studies.sweep.ranking import Ranking, headline, rankings, readable
 from sim.studies.sweep.screening import Assumption, Flip
 from sim.studies.sweep.sensitivity import vary
 from sim.studies.sweep.verdict import CHECKPOINT_KEY

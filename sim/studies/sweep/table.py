@@ -6,11 +6,9 @@ import pandas as pd
 
 from sim.common.terminal import aligned, wrapped
 from sim.reporting.phrases import interval, number, rounded, times
-from sim.reporting.results import finished, scenarios, swept_keys, value_text
+from sim.reporting.results import scenarios, swept_keys, value_text
 from sim.studies.sweep.crossovers import crossovers
-from sim.studies.sweep.ranking import readable
-from sim.studies.sweep.ranking import Entry, Ranking, headline, rankings
-from sim.studies.sweep.run import SWEEP
+from sim.studies.sweep.ranking import Entry, Ranking, headline, rankings, readable
 from sim.studies.sweep.verdict import caveats, heading, preface, premises, unsafe_reports, verdict
 
 HEADER = ("rank", "design", "device", "tps", "speedup", "mean us", "p99 us", "bottleneck")
@@ -26,10 +24,7 @@ _MAX_APART = 3
 
 
 def ranking_rows(ranking: Ranking) -> list[list[str]]:
-    return [
-        _cells(ranking, entry, place)
-        for place, entry in enumerate(ranking.entries, start=1)
-    ]
+    return [_cells(ranking, entry, place) for place, entry in enumerate(ranking.entries, start=1)]
 
 
 def _cells(ranking: Ranking, entry: Entry, place: int) -> list[str]:

@@ -7,14 +7,20 @@ import pandas as pd
 
 from sim.reporting.caveats import config_warnings, misses
 from sim.reporting.phrases import failures, listed, number, rounded, times
-from sim.reporting.results import finished, scenarios
+from sim.reporting.results import scenarios
 from sim.running.rebuild import stored
 from sim.studies.sweep import crash_check
 from sim.studies.sweep.crossovers import crossovers
 from sim.studies.sweep.observed import anchors
-from sim.studies.sweep.ranking import readable
-from sim.studies.sweep.ranking import LOGGING_PARTS, Entry, Ranking, headline, known_error, rankings
-from sim.studies.sweep.run import SWEEP
+from sim.studies.sweep.ranking import (
+    LOGGING_PARTS,
+    Entry,
+    Ranking,
+    headline,
+    known_error,
+    rankings,
+    readable,
+)
 
 CHECKPOINT_KEY = "wal.checkpoint_size"
 _CXL_CAVEAT = (
