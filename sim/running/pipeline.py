@@ -64,7 +64,7 @@ def _measure(study: Study, plan: Plan, points: Sequence[Point], runner: Runner) 
     errors = measured.pop("error")
     measured = measured.reindex(columns=list(dict.fromkeys([*study.measures, *measured.columns])))
     provenances = [dict(point.provenance) for point in points]
-    for index, finding in enumerate(study.check(points, runner)):
+    for index, finding in enumerate(study.check(points, runner.each_once)):
         measured.loc[index, finding.column] = finding.status
         provenances[index][finding.column] = finding.text
     return pd.concat([pd.DataFrame([point.labels for point in points]), measured], axis=1).assign(

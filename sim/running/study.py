@@ -2,9 +2,9 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -13,12 +13,11 @@ from models.settings.config import Config
 from sim.config.plan import File, Plan
 from sim.config.points import Job, Point
 
-if TYPE_CHECKING:
-    from sim.running.runner import Runner
-
 #: Runs one replication from a seed, and returns a dataclass or anything else that JSON can hold.
 #: It must be in `models`, since the cache's key covers no other code.
 Model = Callable[[Config, int, SpanHook | None], object]
+#: `Runner.each_once`.
+RunOnce = Callable[[Model, Mapping[str, Job], str], dict[str, tuple[Any, str]]]
 
 
 class StoppingRule(NamedTuple):
@@ -59,7 +58,7 @@ class Study:
     #: For a job and its number of replications. Without a rule, a replication is a single run.
     stopping_rule: Callable[[Job, int], StoppingRule | None] = lambda *_: None
     #: A finding for each point, or none at all.
-    check: Callable[[Sequence[Point], "Runner"], Sequence[Finding]] = lambda *_: ()
+    check: Callable[[Sequence[Point], RunOnce], Sequence[Finding]] = lambda *_: ()
 
     @property
     def score(self) -> str:

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import pytest
 
+from models.designs import DESIGNS
 from sim.common.command import run
+from sim.studies.sweep import crash_check
 
 ROOT = Path(__file__).parents[2]
+VERDICTS = {}
 
 
 class Finished(NamedTuple):
@@ -21,6 +24,22 @@ def own_folder_and_cache(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def each_design_is_checked_once(monkeypatch):
+    """Each test has an empty cache, but need not crash a built-in design in this process again."""
+    check = crash_check.verdict
+
+    def remembered(design, config):
+        if config.design not in DESIGNS:
+            return check(design, config)
+        key = design, str(crash_check.check_key(config))
+        if key not in VERDICTS:
+            VERDICTS[key] = check(design, config)
+        return VERDICTS[key]
+
+    monkeypatch.setattr(crash_check, "verdict", remembered)
 
 
 @pytest.fixture

@@ -194,7 +194,8 @@ def test_a_damaged_cache_is_never_believed(quick):
     expected = quick()["tps"][0]
     with closing(sqlite3.connect(cache_folder() / "cache.db")) as db, db:
         change = ('"transactions": 40', '"transactions": 41')
-        assert db.execute("UPDATE Cache SET value = replace(value, ?, ?)", change).rowcount == 2
+        update = "UPDATE Cache SET value = replace(value, ?1, ?2) WHERE instr(value, ?1)"
+        assert db.execute(update, change).rowcount == 2
     assert quick()["tps"][0] == expected
     (cache_folder() / "cache.db").write_bytes(b"not a database" * 100)
     assert quick()["tps"][0] == expected

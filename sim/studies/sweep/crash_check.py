@@ -12,8 +12,7 @@ from models.settings.config import Config
 from sim.common.digest import digest, digest_files
 from sim.config.points import Point
 from sim.running.rebuild import Row, stored
-from sim.running.runner import Runner
-from sim.running.study import Finding
+from sim.running.study import Finding, RunOnce
 from sim.studies import design_check
 from sim.studies.design_check.verdict import Verdict, check_key, verdict
 
@@ -22,11 +21,11 @@ COLUMN = "crash_check"
 _CHECKER_DIGEST = digest_files(Path(design_check.__file__).parent)
 
 
-def check(points: Sequence[Point], runner: Runner) -> list[Finding]:
+def check(points: Sequence[Point], run_once: RunOnce) -> list[Finding]:
     """One for each point. Points that differ in nothing that a verdict depends on share one."""
     keys = [digest([_CHECKER_DIGEST, p.job.design, check_key(p.job.config)]) for p in points]
     jobs = {key: point.job for key, point in zip(keys, points, strict=True)}
-    found = runner.each_once(_verdict, jobs, "crash check")
+    found = run_once(_verdict, jobs, "crash check")
     verdicts = {
         key: Verdict("unchecked", error) if error else Verdict(*result)
         for key, (result, error) in found.items()

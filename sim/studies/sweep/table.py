@@ -15,8 +15,7 @@ HEADER = ("rank", "design", "device", "tps", "speedup", "mean us", "p99 us", "bo
 NUMERIC_COLUMNS = range(3, 7)
 LEGEND = (
     "\N{PLUS-MINUS SIGN} is a 95% interval. Pairs of one rank (=) tie, within their intervals or "
-    "the model's known error. A ceiling is not durable. Every design but stock needs a patched "
-    "PostgreSQL."
+    "the model's known error. A ceiling is not durable."
 )
 GRID_LEGEND = "A * marks the first of its column, and all that tie with it."
 #: More scenarios than this, at a single client count, are printed side by side.

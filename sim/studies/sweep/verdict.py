@@ -70,6 +70,8 @@ def premises(ranking: Ranking) -> str:
         keys += [CHECKPOINT_KEY]
     values = ", ".join(f"{key}={settings[key]}" for key in keys if key in settings)
     text = f"Simulated with {values}; --set changes them." if values else "Simulated."
+    if any(entry.needs_patch for entry in ranking.contenders):
+        text += f" Every design but stock needs a patched {engine(ranking)}."
     if listing and settings.get("workload.hot_rows") == 0:
         text += " No row is contended here. If yours are, a faster commit may gain far more."
     return text
@@ -187,9 +189,15 @@ def _patches(ranking: Ranking) -> str:
     patched = [design for design, needs in designs.items() if needs]
     if not patched:
         return ""
-    if len(patched) < len(designs):
-        return " All but stock need a patched PostgreSQL."
-    return f" {'It needs' if len(ranking.leaders) == 1 else 'All need'} a patched PostgreSQL."
+    who = "It needs" if len(ranking.leaders) == 1 else "All need"
+    who = "All but stock need" if len(patched) < len(designs) else who
+    return f" {who} a patched {engine(ranking)}."
+
+
+def engine(ranking: Ranking) -> str:
+    """What the user runs, going by the size of its log's pages."""
+    page_size = stored(ranking.baseline.row, "settings").get("wal.page_size", "8KiB")
+    return "PostgreSQL" if page_size == "8KiB" else "engine"
 
 
 def _winner(ranking: Ranking) -> str:
