@@ -91,14 +91,12 @@ def _summarise(saved: list[dict[str, Any]]) -> dict[str, float]:
 
 
 def _warnings(points: Sequence[Point], results: pd.DataFrame) -> Iterator[str]:
-    """Points out unsafe designs, runs that are too short, and the settings that the user gave in vain."""
+    """Points out unsafe designs, runs that are too short, and settings given in vain."""
     yield from crash_check.notes(results)
     yield from _short_runs(points, results)
     yield from _unused_workload_settings(points)
     rows = results.drop(columns=["settings", "provenance"])
-    for key in rows.columns.intersection(
-        [key for point in points for key in point.labels if key not in AXES]
-    ):
+    for key in (key for key in rows.columns if "." in key):
         alike = rows.drop(columns=key).duplicated(keep=False).all()
         if alike and rows[key].nunique() > 1 and rows["tps"].notna().all():
             yield f"warning: {key} changed no result: over these values, nothing here depends on it"
