@@ -12,7 +12,7 @@ from models.designs.no_wal import NoWal
 from models.designs.own_settings import setting
 from models.designs.stock import Stock
 from models.designs.streaming import Streaming
-from models.designs.user import describe_failure, run_file
+from models.designs.user import REGISTERED, describe_failure, run_file
 from models.params import ConfigError
 
 __all__ = ["DESIGNS", "Design", "describe_failure", "load_design", "setting"]
@@ -33,6 +33,8 @@ def load_design(name: str) -> type[Design]:
     """A built-in design, or the one that a Python file defines. The file is run."""
     if name in DESIGNS:
         return DESIGNS[name]
+    if name in REGISTERED:
+        return REGISTERED[name]
     if not name.endswith(".py"):
         raise ConfigError(f"unknown design {name!r}; expected FILE.py or {', '.join(DESIGNS)}")
     try:

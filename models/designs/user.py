@@ -3,7 +3,8 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from hashlib import sha256
 from types import ModuleType
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     _OFFERED: tuple[type[DesignContext], type[DesignLog]] = Context, Log
 
 T = TypeVar("T")
+
+REGISTERED: dict[str, type[Design]] = {}
 
 
 class Checked(Design):
@@ -59,11 +62,33 @@ def _generator(method: str, steps: Steps[T]) -> Steps[T]:
     return steps
 
 
+@contextmanager
+def registered(name: str, design: type[Design]) -> Iterator[None]:
+    """Meanwhile, `load_design` finds a class that has no file under this name."""
+    REGISTERED[name] = design
+    try:
+        yield
+    finally:
+        REGISTERED.pop(name, None)
+
+
+def own_classes(design: type[Design]) -> list[type]:
+    """The class and those of its bases that are not built in."""
+    bases = (each for each in design.__mro__ if issubclass(each, Design))
+    return [each for each in bases if not each.__module__.startswith("models.designs.")]
+
+
+def source_files(design: type[Design]) -> set[str]:
+    """The files or notebook cells that hold its own methods."""
+    members = (member for each in own_classes(design) for member in vars(each).values())
+    return {member.__code__.co_filename for member in members if inspect.isfunction(member)}
+
+
 def describe_failure(path: str, error: BaseException) -> str:
     """An error in one line, with the last line of a user's file that it passed through."""
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == path]
-    where = f"{path}, line {lines[-1]}" if lines else path
+    files = source_files(REGISTERED[path]) if path in REGISTERED else {path}
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename in files]
+    where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else path
     kind = "" if isinstance(error, ConfigError) else f"{type(error).__name__}: "
     return f"{where}: {kind}{error}"
 

@@ -26,6 +26,8 @@ _ACCOUNT_PAGES = 1640
 _TPCB_STATEMENTS = 7
 #: A read-only transaction's statements are joined into at most this many steps.
 _READ_STEPS = 8
+#: In a closed loop, each group of this many transactions has the exact mean CPU time.
+CPU_GROUP = 32
 #: Each group of this many transactions has the workload's mix, which narrows the intervals.
 _MIX_GROUP = 256
 
@@ -264,7 +266,7 @@ def _cpu_times(workload: Workload, mean_ns: float, random: np.random.Generator) 
         yield from repeat(mean_ns)
     # Each group of draws has exactly the right mean, which narrows the intervals of short runs. An
     # open loop's queue depends on long runs of slow transactions, so its groups are large.
-    group = _BLOCK if workload.rate_per_s else 32
+    group = _BLOCK if workload.rate_per_s else CPU_GROUP
     # Scaling a group takes away a little variance, which this shape puts back.
     shape = max((group - 1) / variation**2 - 1, 1) / group
     while True:

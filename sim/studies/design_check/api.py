@@ -8,11 +8,12 @@ from dataclasses import replace
 import crashsim
 from models.designs import Design, load_design
 from models.devices import PROFILE_NAMES, load_profile
-from models.params import ConfigError, key_of
+from models.params import ConfigError
 from models.recording.run import DEVICES
 from models.settings.config import Config, Workload
 from sim.common.errors import InputError, unknown
-from sim.config.settings import Declared, apply, unknown_key, without_unit
+from sim.config.design_settings import own_settings
+from sim.config.settings import apply, unknown_key, without_unit
 from sim.studies.design_check.search import Search, combined
 from sim.studies.design_check.verdict import default_runs, is_durable
 
@@ -85,9 +86,7 @@ def _kinds(design: type[Design], device: str | None) -> list[str]:
 
 
 def _with_settings(config: Config, design: type[Design], settings: Mapping[str, object]) -> Config:
-    own = {
-        key_of(name): Declared(name, s.type, s.spec) for name, s in design.own_settings().items()
-    }
+    own = own_settings(design)
     for name, given in settings.items():
         section, _, key = name.partition(".")
         if section == "wal":
@@ -95,9 +94,9 @@ def _with_settings(config: Config, design: type[Design], settings: Mapping[str, 
         elif section == "aio":
             config = replace(config, aio=apply(config.aio, section, {key: given}))
         elif section == "design":
-            key, value = without_unit(key, given)
+            key, value = without_unit(name, given)
             if key not in own:
-                raise unknown_key(name, (f"design.{each}" for each in own))
+                raise unknown_key(name, own)
             pair = own[key].field, own[key].parse(value, name)
             config = replace(config, design_settings=(*config.design_settings, pair))
         else:
