@@ -11,7 +11,12 @@ from models.settings.config import Workload
 from models.simulate import _plan, settings_used, simulate
 from sim.inputs import read_workload
 
-LISTINGS = sorted((Path(__file__).parents[1] / "data").rglob("waldump-*.txt"))
+#: The wrapped listing is there to be refused.
+LISTINGS = sorted(
+    path
+    for path in (Path(__file__).parents[1] / "data").rglob("waldump-*.txt")
+    if path.stem != "waldump-wrapped"
+)
 
 
 def test_there_are_listings_to_replay():
