@@ -110,11 +110,14 @@ class _Commits:
 
     def end(self, end: int, xid: str, line: str) -> list[int]:
         """Take a commit or an abort. Returns what it ends besides `xid`."""
-        others = _also_ended(xid, line)
-        logged = xid in self.open or any(str(other) in self.open for other in others)
-        self.open.difference_update((xid, *map(str, others)))
+        others = _also_ended(xid, line) if xid == "0" or "subxacts" in line else []
+        before = len(self.open)
+        self.open.discard(xid)
+        if others:
+            self.open.difference_update(map(str, others))
+        logged = len(self.open) < before
         if len(self.open) > _MAX_OPEN_TRANSACTIONS:
-            self.open = set(sorted(self.open, key=int)[_MAX_OPEN_TRANSACTIONS // 2 :])
+            self.open.difference_update(sorted(self.open, key=int)[: len(self.open) // 2])
         if end == COMMIT:
             self._first_line, self._last_line = self._first_line or line, line
             if not logged and xid != "0" and not _FORCED_FLUSH.search(line):
@@ -174,7 +177,7 @@ class _Parser:
         )
 
     def feed(self, lines: list[str]) -> None:
-        match_record = _RECORD.match
+        match_record, add_open = _RECORD.match, self._commits.open.add
         for line in lines:
             self._line += 1
             match = match_record(line)
@@ -208,7 +211,7 @@ class _Parser:
             if end:
                 also_ended = self._commits.end(end, xid, line)
             else:
-                self._commits.open.add(xid)
+                add_open(xid)
                 if self._records <= _OPENING_RECORDS:
                     self._commits.newest_at_start = max(self._commits.newest_at_start, int(xid))
             if window := self._window:
