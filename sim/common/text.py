@@ -53,6 +53,8 @@ def read_text(path: Path, notes: list[str] | None = None, max_bytes: int | None 
         )
     # The byte 0x1A is how DOS tools, such as `copy a+b`, end a file.
     text = text.replace(_BOM, "").removesuffix("\x1a")
+    if "\r" not in text:
+        return text
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 

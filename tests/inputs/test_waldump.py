@@ -263,6 +263,7 @@ def test_the_rate_comes_from_the_times_of_the_commits(last, rate, save):
 
 def test_unlogged_work_gains_nothing_from_persistent_memory(sample, save):
     path = save(sample("waldump-unlogged.txt"))
-    options = {"design": "stock", "clients": 1, "replications": 1, "jobs": 1}
+    options = {"design": "stock", "clients": 1, "replications": 1, "jobs": 1, "resume": False}
+    options["settings"] = {"run.transactions": 500}
     rows = sim.sweep(workload=path, device=["ebs-gp3", "optane-100"], **options)
     assert rows["tps"][0] == pytest.approx(rows["tps"][1], rel=0.03)
