@@ -11,7 +11,6 @@ from statistics import geometric_mean
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import least_squares
 
 from models.devices import fixed_sync_profile
 from models.server.result import pool
@@ -70,6 +69,9 @@ def config_of(run: Measured, host: Host, workload: Workload, transactions: int =
 def fit(runs: Sequence[Measured], workloads: Mapping[str, Workload], workers: Workers) -> Fit:
     """Fit to those runs that have a `tps`; there must be one."""
     problem = _Problem(_representative(runs), workloads, workers)
+    # Imported late, so that a bad file is refused quickly.
+    from scipy.optimize import least_squares
+
     solution = least_squares(
         problem.residuals,
         problem.start(),
