@@ -12,10 +12,12 @@ Lost = frozenset[Effect]
 
 
 class Pending:
-    """The effects that a crash at `moment` may lose. Every set that a method returns is a legal
-    loss. `previous` is the crash point before it."""
+    """The effects that a crash may lose. Every set that a method returns is a legal loss.
 
-    def __init__(self, needs: dict[Effect, list[Effect]], moment: int, previous: int) -> None:
+    `nearby` holds the steps from the crash point before this one up to the one after it.
+    """
+
+    def __init__(self, needs: dict[Effect, list[Effect]], nearby: range) -> None:
         self.all: Lost = frozenset(needs)
         self._needs = needs
         self._needed_by: dict[Effect, list[Effect]] = {effect: [] for effect in needs}
@@ -26,8 +28,8 @@ class Pending:
         self.changes = [effect for effect in needs if effect.kind != "garbage"]
         #: Each change is in either list at one crash point only, so tiers over them stay short
         #: even if the program has files that it never syncs.
-        self.being_synced = [effect for effect in self.changes if effect.durable_at == moment]
-        self.latest = [effect for effect in self.changes if effect.step >= previous]
+        self.being_synced = [effect for effect in self.changes if effect.durable_at in nearby]
+        self.latest = [effect for effect in self.changes if effect.step in nearby]
 
     def losing(self, effects: Iterable[Effect]) -> Lost:
         """These, and what cannot survive without them."""

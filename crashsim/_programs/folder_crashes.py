@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
@@ -90,9 +90,11 @@ class FolderCrashes:
             yield from self._images(points, lambda pending: [pending.random_loss(rng)])
 
     def _pending(self, moment: int) -> Pending:
-        earlier = bisect_left(self._points, moment)
-        previous = self._points[earlier - 1] if earlier else 0
-        return Pending(self._history.pending(moment), moment, previous)
+        points = self._points
+        before, after = bisect_left(points, moment), bisect_right(points, moment)
+        start = points[before - 1] if before else 0
+        stop = points[after] if after < len(points) else len(self._history.steps)
+        return Pending(self._history.pending(moment), range(start, stop))
 
     def _image(self, moment: int, lost: Lost) -> Image[Lost]:
         return Image(moment, self._acked_bytes[moment], digest_of(self._tree(moment, lost)), lost)

@@ -4,8 +4,8 @@ import hashlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import count
+from functools import cache, partial
+from itertools import chain, count
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -13,13 +13,25 @@ from crashsim._programs.crashes import Image, Tier, spread
 from crashsim._programs.shrink import TRIED_SURVIVORS, first_failing, least_failing
 from crashsim._programs.text import printable
 from crashsim._programs.tree import File, Node
-from rust_core import Region, _crash_points, _explain, _keep_history, _may_leave, _record
+from rust_core import (
+    Region,
+    _crash_points,
+    _explain,
+    _keep_history,
+    _may_leave,
+    _record,
+    _tier_states,
+    _tiers_bound,
+)
 
 if TYPE_CHECKING:
     from rust_core import _Recording
 
 LINE_BYTES = 64
-_WORD_BYTES = 8
+_WORD_BYTES, _PAGE_BYTES = 8, 4096
+#: The emulator's tiers with one stray beside none and all; and those with one anywhere or two.
+_FIRST_TIERS, _ALL_TIERS = 4, 10
+_MAX_BATCH = 4096
 #: The emulator's names for the recorder's events, where they differ.
 _KINDS = {"clwb": "flush", "clflushopt": "flush", "locked": "cas", "output": "ack"}
 _STORES = ("store", "ntstore")
@@ -72,6 +84,7 @@ class PoolCrashes:
             self._acked_bytes.append(self._acked_bytes[-1] + len(ack))
         #: Each crash point's clock, and its number of images.
         self._points = dict(_crash_points(self._region))
+        self._clocks = list(self._points)
         self.crash_points, self.most_images = len(self._points), sum(self._points.values())
         #: Whether the pool ends as it began, as it does if the image was copied after the run.
         self.ends_unchanged = self.final().state == self._start
@@ -109,14 +122,51 @@ class PoolCrashes:
     def final(self) -> Image[bytes]:
         return self._newest(self._region.clock)
 
+    def _oldest(self, clock: int) -> Image[bytes]:
+        """The first prefix of the pending stores is the empty one."""
+        return next(self._of_tier(0, clock))
+
     def tiers(self, limit: int, rng: Random) -> Iterator[Tier[bytes]]:
-        clocks, region = spread(list(self._points), rng), self._region
-        yield Tier("nothing lost", map(self._newest, clocks))
-        if max(self._points.values()) <= limit:
-            every = (self._image(at, i) for at in clocks for i in region.rewind(at).crash_images())
-            yield Tier("every image", every)
+        clocks = spread(self._clocks, rng)
+
+        def at_each(images: Callable[[int], Iterable[Image[bytes]]]) -> Iterator[Image[bytes]]:
+            return chain.from_iterable(map(images, clocks))
+
+        extremes = at_each(lambda clock: [self._oldest(clock), self._newest(clock)])
+        yield Tier("all pending stores kept, or all lost", extremes)
+        yield Tier(
+            "one line lost or surviving alone, of those just stored to or being flushed",
+            at_each(self._one_busy_line),
+        )
+        can_list_all = max(self._points.values()) <= limit
+        for tier in range(_FIRST_TIERS if can_list_all else _ALL_TIERS):
+            yield Tier(_tiers_bound(tier + 1), at_each(partial(self._of_tier, tier)), tier > 0)
+        if can_list_all:
+            yield Tier("every image", at_each(self._every_image))
         else:
             yield Tier(None, self._sample([at for at in clocks if self._points[at] > 1], rng))
+
+    def _one_busy_line(self, clock: int) -> Iterator[Image[bytes]]:
+        """libpmemobj keeps locks and counters in the pool, and never flushes them. They are pending
+        at every point and fill the emulator's tiers, so the lines that are in use go first."""
+        at = bisect_left(self._clocks, clock)
+        oldest, newest = self._oldest(clock).state, self._newest(clock).state
+        stored = _differences(newest, self._newest(self._clocks[at - 1]).state if at else oldest)
+        is_last = at + 1 == len(self._clocks)
+        flushed = [] if is_last else _differences(oldest, self._oldest(self._clocks[at + 1]).state)
+        for line in sorted({offset - offset % LINE_BYTES for offset, _ in stored + flushed}):
+            for others, own in ((newest, oldest), (oldest, newest)):
+                yield self._image(clock, _patched(others, [(line, own[line : line + LINE_BYTES])]))
+
+    def _of_tier(self, tier: int, clock: int) -> Iterator[Image[bytes]]:
+        """In batches that grow, since each is listed from the tier's start."""
+        start, stop = 0, 1
+        while states := _tier_states(self._region, clock, tier, start, stop):
+            yield from (self._image(clock, state.load(0, len(state))) for state in states)
+            start, stop = stop, stop + min(8 * stop, _MAX_BATCH)
+
+    def _every_image(self, clock: int) -> Iterator[Image[bytes]]:
+        return (self._image(clock, packed) for packed in self._region.rewind(clock).crash_images())
 
     def _sample(self, clocks: list[int], rng: Random) -> Iterator[Image[bytes]]:
         for _ in count():
@@ -169,14 +219,18 @@ class PoolCrashes:
 
 
 def _differences(image: bytes, other: bytes) -> _Words:
-    words = ((at, image[at : at + _WORD_BYTES]) for at in range(0, len(image), _WORD_BYTES))
-    return [(at, word) for at, word in words if not other.startswith(word, at)]
+    """The words of `image` that `other` does not have. Most pages are equal, and are skipped."""
+    starts = [0]
+    for size_bytes, outer_bytes in ((_PAGE_BYTES, len(image)), (_WORD_BYTES, _PAGE_BYTES)):
+        parts = (at for start in starts for at in range(start, start + outer_bytes, size_bytes))
+        starts = [at for at in parts if image[at : at + size_bytes] != other[at : at + size_bytes]]
+    return [(at, image[at : at + _WORD_BYTES]) for at in starts]
 
 
 def _patched(image: bytes, words: _Words) -> bytes:
     patched = bytearray(image)
     for at, word in words:
-        patched[at : at + _WORD_BYTES] = word
+        patched[at : at + len(word)] = word
     return bytes(patched)
 
 

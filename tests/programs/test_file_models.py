@@ -344,3 +344,13 @@ def test_the_later_tiers_hold_only_legal_images_and_the_sample_reaches_all(model
         if not undrawn:
             break
     assert not undrawn
+
+
+def test_the_second_tier_tears_every_file_of_several_that_are_synced_in_a_row(calls, folder):
+    set_up(folder, {"f": "a", "g": "a" * 16}, 512)
+    ops = ["write f 0 b", "write g 7 bb", "fsync f", "fsync g"]
+    recording = rust_core._record_program([calls, folder, "512", *ops], folder=folder)
+    crashes = FolderCrashes(recording, "ext4", folder)
+    [second] = islice(crashes.tiers(10**6, Random(0)), 1, 2)
+    found = {dict(files_of(crashes.tree(image)))["g"][14:18] for image in second.images}
+    assert {"aabb", "bbaa"} <= found

@@ -155,7 +155,7 @@ def test_past_the_limit_images_are_sampled_and_it_says_so(storelog):
     assert "20 images, 0 bad" in out
     assert "more images than the limit of 20" in out
     fenced = log.replace("0x8|", "0x8|FLUSH;0x1000;0x400|FENCE|")
-    assert "from 20 of 100 crash points" in storelog(fenced, "true", "--max-images", 20).out
+    assert "from 10 of 100 crash points" in storelog(fenced, "true", "--max-images", 20).out
     assert "Exhaustive" in storelog(EARLY, "true", "--max-images", 4).out
     assert "3 images, 0 bad\nSampled" in storelog(EARLY, "true", "--max-images", 3).out
 
