@@ -44,7 +44,7 @@ ONE_CLIENT = Observation(
     clients={WAL: 0.8, RUNNING: 0.1, IDLE: 0.05, IN_TRANSACTION: 0.05},
     others={"sync": 0.8, "write": 0.002},
     cores=4,
-    cores_used={"server": 0.1, "watching": 0.02, "all": 0.12},
+    cores_used={"server": 0.1, "queued": 0, "watching": 0.02, "all": 0.12},
 )
 
 

@@ -38,6 +38,7 @@ def describe(
         listing or with_values(Part(Workload()), _records(seen)),
         {
             "cpu_per_txn": _cpu(seen, host.value.cores),
+            "lock_after": (0.5, Origin("assumed", "rows are locked halfway", (0, 1))),
             "statements": _statements(seen, loop),
             "read_only_share": (1 - seen.write_tps / seen.tps, _measured("commits without an ID")),
             "rate": (seen.tps, _measured("pg_stat_database")) if loop == "open" else (0, None),
@@ -48,6 +49,7 @@ def describe(
         for doing, count in seen.clients.items()
         if doing not in (RUNNING, WAL, ROW_LOCK) and (doing != IDLE or loop == "closed")
     )
+    off_cores = max(off_cores - seen.queued_clients, off_cores / 10)
     round_trip_ns = off_cores / seen.tps / workload.value.statements * 1e9
     host = with_values(host, {"round_trip": (round_trip_ns, _measured("pg_stat_activity"))})
     return {"device": _device(seen), "workload": workload, "host": host, "wal": _wal(seen)}

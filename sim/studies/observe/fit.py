@@ -29,7 +29,7 @@ Vector = NDArray[np.float64]
 #: flush, and of the clients that were not idle.
 _RATE_NOISE, _GROUP_NOISE, _WAIT_NOISE = 0.01, 0.1, 0.03
 #: Weak pulls towards the first guess, which decide only what the figures leave open.
-_PRIOR_SPREADS = np.array([1.0, 2.0, 3.0])
+_PRIOR_SPREADS = np.array([1.0, 1.0, 3.0])
 #: Steps of the finite differences: wide, to stand clear of simulation noise.
 _STEPS = np.array([0.08, 0.3, 0.3])
 _MAX_EVALUATIONS = 8
@@ -98,6 +98,8 @@ class _Problem:
         self._parts, self._clients = parts, clients
         self.observed = observed = _observed(seen)
         self._busy = max(seen.sessions - seen.clients.get(IDLE, 0), 1 / seen.samples)
+        # A client that gets its core sooner than the real one did waits that much longer here.
+        self._wait_noise = _WAIT_NOISE * self._busy + seen.queued_clients
         self.has_locks = clients > 1 and observed.waiting_for_locks > _RARE * self._busy
         # A synchronous commit waits for its own flush, and for half of the one that is running.
         flush_s = max(seen.flush_ns("write") + seen.flush_ns("sync"), 1) / 1e9
@@ -168,7 +170,7 @@ class _Problem:
                 [
                     math.log(got.tps / want.tps) / _RATE_NOISE,
                     math.log(groups) / _GROUP_NOISE,
-                    *(np.subtract(got[2:], want[2:]) / self._busy / _WAIT_NOISE),
+                    *(np.subtract(got[2:], want[2:]) / self._wait_noise),
                 ]
             )
         return self._known[key]

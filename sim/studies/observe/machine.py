@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -24,17 +25,24 @@ class Machine:
         return len(self._cores)
 
     def cpu_seconds(self) -> dict[str, float]:
-        """Running totals: of the server, of the watching, and of everything on its cores."""
-        total_s = 0.0
+        """Running totals: of the server, of the watching, and of everything on its cores.
+
+        "queued" is the time that the server's processes waited for a core, which only Linux tells.
+        """
+        total_s = queued_s = 0.0
         # The postmaster's figure includes the processes that have ended.
         for process in (self._postmaster, *self._postmaster.children()):
-            with suppress(psutil.NoSuchProcess):
+            with suppress(psutil.NoSuchProcess, OSError):
                 total_s += sum(process.cpu_times()[:4])
+                if process != self._own_backend:
+                    fields = Path(f"/proc/{process.pid}/schedstat").read_text().split()
+                    queued_s += int(fields[1]) / 1e9
         own_s = sum(self._own_backend.cpu_times()[:2])
         cores = [times for n, times in enumerate(psutil.cpu_times(True)) if n in self._cores]
         idle_s = sum(times.idle + getattr(times, "iowait", 0) for times in cores)
         return {
             "server": total_s - own_s,
+            "queued": queued_s,
             "watching": own_s + time.process_time(),
             "all": self.cores * time.monotonic() - idle_s,
         }

@@ -36,8 +36,8 @@ class Observation:
     #: The means of a `views.Sample`. A key that is absent is 0.
     clients: Mapping[str, float]
     others: Mapping[str, float]
-    #: If the server is on this machine: its cores, and how many were in use by "server",
-    #: "watching" and "all".
+    #: If the server is on this machine: its cores, and how many were in use, by the keys of
+    #: `Machine.cpu_seconds`.
     cores: int | None = None
     cores_used: Mapping[str, float] | None = None
 
@@ -85,12 +85,28 @@ class Observation:
         return max(0, used["all"] - used["server"] - used["watching"]) if used else 0
 
     @property
+    def local_share(self) -> float:
+        return self.others.get("local", 0) / self.sessions
+
+    @property
+    def queued_clients(self) -> float:
+        """Clients that were waiting for a core which no other program had.
+
+        The views show them as idle. But this is no fixed delay: it depends on the rate, and a
+        scheduler even keeps a light load on fewer cores than it has. A local client is taken to
+        wait as long as its server process.
+        """
+        if not (self.cores and self.cores_used):
+            return 0
+        own_share = 1 - (self.other_cores - self.client_cores) / self.cores
+        return max(0, self.cores_used["queued"] * (1 + self.local_share) * own_share)
+
+    @property
     def client_cores(self) -> float:
         """The part of `other_cores` that is put down to local clients."""
         if not self.cores_used:
             return 0
-        local_share = self.others.get("local", 0) / self.sessions
-        return min(self.other_cores, local_share * _CLIENT_CPU * self.cores_used["server"])
+        return min(self.other_cores, self.local_share * _CLIENT_CPU * self.cores_used["server"])
 
 
 def watch(session: Session, seconds: float, each_second: Callable[[], None]) -> Observation:
