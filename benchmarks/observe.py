@@ -58,6 +58,9 @@ LOADS = {
     "reads": Load(4, 4000, 10, "-bsimple-update", (2, 7, 1)),
     "async": Load(6, 8000, 10, "-finsert.sql", (3, 2, 5)),
     "fast": Load(8, 1000, 10, "-btpcb-like", (5, 3, 2)),
+    "single": Load(1, 2000, 10, "-btpcb-like", (5, 3, 2)),
+    "crowd": Load(32, 8000, 10, "-bsimple-update", (6, 2, 2)),
+    "inserts": Load(4, 2000, 10, "-finsert.sql", (6, 3, 1)),
 }
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+import sim
 from sim.common.errors import InputError
 from sim.studies.observe import remarks, views
 from sim.studies.observe.describe import describe, loop_of
@@ -64,12 +65,43 @@ def fitted():
 def test_the_fit_finds_what_was_worked_out_by_hand(fitted):
     workload, host = fitted.parts["workload"].value, fitted.parts["host"].value
     assert (workload.records, workload.record_size_bytes, workload.statements) == (3, 100, 2)
-    assert (workload.read_only_share, workload.cpu_per_txn_ns, workload.hot_rows) == (0.5, 1e5, 0)
+    assert (workload.read_only_share, workload.hot_rows) == (0.5, 0)
+    assert fitted.simulated.cpu_per_txn_us == pytest.approx(100, rel=0.03)
     assert workload.async_share == pytest.approx(0.2, abs=0.04)
     assert host.round_trip_ns == pytest.approx(50e3, rel=0.4)
     assert fitted.parts["device"].value.write_latency_ns == 2e6
     assert fitted.simulated.tps == pytest.approx(1000, rel=0.03)
     assert list(remarks.warnings(ONE_CLIENT, fitted)) == []
+
+
+def test_cold_caches_are_a_part_of_the_measured_cpu_time():
+    found = fit_to(changed(cold_ns=20e3), "server")
+    # Four in ten transactions follow a sleep of 2 ms, and have two statements.
+    assert found.parts["workload"].value.cpu_per_txn_ns < 100e3 - 0.4 * 2 * 20e3 * 2**0.5
+    assert found.simulated.cpu_per_txn_us == pytest.approx(100, rel=0.05)
+
+
+def test_waiting_for_a_core_is_no_round_trip():
+    def round_trip_ns(**cores_used):
+        parts = describe(changed(cores_used=cores_used), "closed", None, None)
+        return parts["host"].value.round_trip_ns
+
+    assert [round_trip_ns(), round_trip_ns(queued=0.04)] == [50e3, 30e3]
+    # Unless other programs had the core.
+    assert round_trip_ns(queued=0.04, all=2.12) == 40e3
+
+
+def test_a_row_that_is_locked_later_is_held_for_less_time():
+    def tps(lock_after):
+        workload = {"records": 3, "statements": 4, "cpu_per_txn": "1ms", "hot_rows": 1}
+        settings = {"workload.lock_after": lock_after, "run.transactions": 200}
+        quick = {"design": "no-wal", "clients": 8, "replications": 1, "jobs": 1}
+        return list(
+            sim.sweep(workload={"name": "w", **workload}, settings=settings, **quick)["tps"]
+        )
+
+    # Of four statements of 250 us, three or one come after the lock, each with its round trip.
+    assert tps([0, 0.7]) == pytest.approx([1e6 / (3 * 265), 1e6 / 265], rel=0.07)
 
 
 def test_clients_that_commit_one_at_a_time_share_one_row():

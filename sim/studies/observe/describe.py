@@ -34,10 +34,13 @@ def describe(
         host = with_values(host, {"cores": (seen.cores, _measured("the server's CPU affinity"))})
     else:
         host = with_values(host, {"cores": (Host().cores, Origin("assumed", "not seen", (2, 64)))})
+    if seen.cold_ns:
+        cold = _measured("a statement after a sleep", (0, round(2 * seen.cold_ns, -2)))
+        host = with_values(host, {"cold": (seen.cold_ns, cold)})
     workload = with_values(
         listing or with_values(Part(Workload()), _records(seen)),
         {
-            "cpu_per_txn": _cpu(seen, host.value.cores),
+            "cpu_per_txn": (_cpu_ns(seen, host.value.cores), _measured("the server's processes")),
             "lock_after": (0.5, Origin("assumed", "rows are locked halfway", (0, 1))),
             "statements": _statements(seen, loop),
             "read_only_share": (1 - seen.write_tps / seen.tps, _measured("commits without an ID")),
@@ -112,21 +115,11 @@ def _records(seen: Observation) -> dict[str, tuple[float, Origin]]:
     return {"records": (records, origin), "record_size": (size_bytes, origin)}
 
 
-def _cpu(seen: Observation, cores: int) -> tuple[float, Origin]:
-    ns_per_core = 1e9 / seen.tps
+def _cpu_ns(seen: Observation, cores: int) -> float:
     if seen.cores_used is None:
-        cpu_ns = min(seen.clients.get(RUNNING, 0), cores) * ns_per_core
-        source = "samples of pg_stat_activity, which count waiting for a core too"
-        return cpu_ns, _measured(source, _rounded(cpu_ns / 2, cpu_ns * 1.2))
-    server_ns = seen.cores_used["server"] * ns_per_core
-    cpu_ns = server_ns + seen.client_cores * ns_per_core
-    source = "the server's processes" + (", and its local clients" if seen.client_cores else "")
-    # A process that runs more often finds its caches warmer.
-    return cpu_ns, _measured(source, _rounded(server_ns * 0.7, cpu_ns * 1.1))
-
-
-def _rounded(low: float, high: float) -> tuple[float, float]:
-    return float(f"{low:.2g}"), float(f"{high:.2g}")
+        # This counts some waiting for a core too.
+        return min(seen.clients.get(RUNNING, 0), cores) / seen.tps * 1e9
+    return (seen.cores_used["server"] + seen.client_cores) / seen.tps * 1e9
 
 
 def _statements(seen: Observation, loop: str) -> tuple[float, Origin]:

@@ -35,6 +35,9 @@ _STEPS = np.array([0.08, 0.3, 0.3])
 _MAX_EVALUATIONS = 8
 #: Waits for locks that are rarer than this, among clients that are not idle, are left out.
 _RARE = 0.02
+_LEAST_CPU_KEPT = 1 / 3
+#: Assumed: how far the CPU time at another rate may be from that at this one.
+_CPU_RANGE = (0.6, 1.2)
 _RECORDS_PER_RUN = 12_000
 
 
@@ -44,6 +47,7 @@ class Figures(NamedTuple):
     #: Mean numbers of clients.
     waiting_for_wal: float
     waiting_for_locks: float
+    cpu_per_txn_us: float
 
 
 class Fit(NamedTuple):
@@ -55,24 +59,24 @@ class Fit(NamedTuple):
 
 def fit(seen: Observation, parts: Mapping[str, Part], clients: int) -> Fit:
     problem = _Problem(seen, parts, clients)
-    x = problem.start
-    if problem.has_locks:
-        x = problem.solve(x, 3)
-        # There are only whole rows, so the other two make up for the rounding.
-        x[2] = math.log(round(math.exp(x[2])))
+    problem.match_cpu(problem.start)
+    x = problem.solve(problem.start, 3 if problem.has_locks else 2)
+    # There are only whole rows, so the other two make up for the rounding.
+    x[2] = math.log(round(math.exp(x[2])))
+    problem.match_cpu(x)
     x = problem.solve(x, 2)
     fitted = problem.parts_at(x, round(math.exp(x[2])))
     return Fit(fitted, clients, problem.observed, _simulated(fitted, clients, seeds=range(1, 4)))
 
 
-def _observed(seen: Observation) -> Figures:
+def _observed(seen: Observation, cpu_ns: float) -> Figures:
     waiting = seen.clients.get(WAL, 0)
     # The sleep of `commit_delay` has no wait event, so it passes for running.
     if seen.sessions - seen.clients.get(IDLE, 0) > seen.settings["commit_siblings"]:
         asleep = seen.flushes_per_s * seen.settings["commit_delay"] / 1e9
         waiting += min(asleep, seen.clients.get(RUNNING, 0))
     group = seen.write_tps / seen.flushes_per_s
-    return Figures(seen.tps, group, waiting, seen.clients.get(ROW_LOCK, 0))
+    return Figures(seen.tps, group, waiting, seen.clients.get(ROW_LOCK, 0), cpu_ns / 1e3)
 
 
 def _simulated(parts: Mapping[str, Part], clients: int, seeds: range = range(1)) -> Figures:
@@ -87,16 +91,18 @@ def _simulated(parts: Mapping[str, Part], clients: int, seeds: range = range(1))
     row = pool([simulate(config, seed) for seed in seeds])
     wal_us = row["insert_lock_us"] + row["write_lock_us"] + row["write_us"] + row["flush_us"]
     # Little's law turns times into numbers of clients.
-    waiting = (time_us * row["tps"] / 1e6 for time_us in (wal_us, row["row_lock_us"]))
-    return Figures(row["tps"], row["commits_per_sync"], *waiting)
+    for_wal, for_locks = (us * row["tps"] / 1e6 for us in (wal_us, row["row_lock_us"]))
+    cpu_us = row["cores_busy"] * config.host.cores / row["tps"] * 1e6
+    return Figures(row["tps"], row["commits_per_sync"], for_wal, for_locks, cpu_us)
 
 
 class _Problem:
     """Least squares in the asynchronous share, and the logarithms of round trip and rows."""
 
     def __init__(self, seen: Observation, parts: Mapping[str, Part], clients: int) -> None:
-        self._parts, self._clients = parts, clients
-        self.observed = observed = _observed(seen)
+        self._parts, self._clients = dict(parts), clients
+        self._cpu_source = "the server's processes" if seen.cores_used else "sampled clients"
+        self.observed = observed = _observed(seen, parts["workload"].value.cpu_per_txn_ns)
         self._busy = max(seen.sessions - seen.clients.get(IDLE, 0), 1 / seen.samples)
         # A client that gets its core sooner than the real one did waits that much longer here.
         self._wait_noise = _WAIT_NOISE * self._busy + seen.queued_clients
@@ -113,6 +119,17 @@ class _Problem:
         self._lowest = np.array([0, math.log(100), 0])
         self._highest = np.array([1, math.log(1e9), math.log(65536)])
         self._known: dict[tuple[float, float, int], Vector] = {}
+
+    def match_cpu(self, x: Vector) -> None:
+        """The measured CPU time includes what the model adds: logging, wake-ups, cold caches."""
+        parts, measured_us = self.parts_at(x, round(math.exp(x[2]))), self.observed.cpu_per_txn_us
+        excess_us = _simulated(parts, self._clients).cpu_per_txn_us - measured_us
+        cpu_ns = parts["workload"].value.cpu_per_txn_ns - excess_us * 1e3
+        cpu_ns = max(cpu_ns, _LEAST_CPU_KEPT * measured_us * 1e3)
+        low, high = (float(f"{cpu_ns * factor:.2g}") for factor in _CPU_RANGE)
+        cpu = cpu_ns, Origin("fitted", f"the CPU time of {self._cpu_source}", (low, high))
+        self._parts["workload"] = with_values(self._parts["workload"], {"cpu_per_txn": cpu})
+        self._known.clear()
 
     def parts_at(self, x: Vector, rows: int) -> dict[str, Part]:
         share, source = float(x[0]), "the rate, the flushes and the waits"
@@ -170,7 +187,7 @@ class _Problem:
                 [
                     math.log(got.tps / want.tps) / _RATE_NOISE,
                     math.log(groups) / _GROUP_NOISE,
-                    *(np.subtract(got[2:], want[2:]) / self._wait_noise),
+                    *(np.subtract(got[2:4], want[2:4]) / self._wait_noise),
                 ]
             )
         return self._known[key]

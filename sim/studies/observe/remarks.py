@@ -24,10 +24,11 @@ _FIGURES = (
     "writing commits in a flush",
     "clients waiting for WAL",
     "clients waiting for locks",
+    "CPU time of a transaction, us",
 )
 _SHOWN = {
     "device": ("write_call", "write_latency"),
-    "host": ("cores", "round_trip"),
+    "host": ("cores", "cold", "round_trip"),
     "workload": ("cpu_per_txn", "statements", "read_only_share", "async_share", "hot_rows"),
 }
 

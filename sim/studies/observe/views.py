@@ -104,6 +104,10 @@ def read_counters(session: Session, server: Server) -> dict[str, float]:
     return {name: float(value or 0) for name, value in row.items()}
 
 
+def ping(session: Session) -> None:
+    session.execute("SELECT 1")
+
+
 class Sample(NamedTuple):
     """Numbers of processes, at one moment or summed over many."""
 

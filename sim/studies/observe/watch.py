@@ -40,6 +40,8 @@ class Observation:
     #: `Machine.cpu_seconds`.
     cores: int | None = None
     cores_used: Mapping[str, float] | None = None
+    #: The same for `host.cold`.
+    cold_ns: float = 0
 
     @property
     def tps(self) -> float:
@@ -145,6 +147,7 @@ def watch(session: Session, seconds: float, each_second: Callable[[], None]) -> 
         {name: count / samples for name, count in total.others.items()},
         machine.cores if machine else None,
         {name: (cpu_after[name] - cpu_before[name]) / elapsed_s for name in cpu_after} or None,
+        machine.cold_ns(lambda: views.ping(session)) if machine else 0,
     )
 
 
