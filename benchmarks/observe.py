@@ -12,7 +12,6 @@ import re
 import subprocess
 import sys
 import time
-import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -20,8 +19,9 @@ from typing import NamedTuple
 from local_postgres import Cluster, temporary_cluster
 
 import sim
-from sim.common.units import parse_time_ns
-from sim.studies.observe.run import observe
+from sim.studies.observe.connection import connect
+from sim.studies.observe.run import write_config
+from sim.studies.observe.watch import Observation, watch
 
 SERVER = {
     "autovacuum": "off",
@@ -64,16 +64,6 @@ LOADS = {
 }
 
 
-class Result(NamedTuple):
-    config: dict
-    #: By the factor on the sleep.
-    measured_tps: dict[float, float]
-    simulated_tps: dict[float, float]
-
-    def errors(self) -> dict[float, float]:
-        return {f: self.simulated_tps[f] / self.measured_tps[f] - 1 for f in self.measured_tps}
-
-
 def prepare(cluster: Cluster, scale: int) -> None:
     for name, text in SCRIPTS.items():
         (cluster.folder / name).write_text(text)
@@ -93,23 +83,32 @@ def tps_of(pgbench: subprocess.Popen[str]) -> float:
     return float(re.findall(r"^tps = ([\d.]+)", pgbench.communicate()[0], re.MULTILINE)[0])
 
 
-def compare(
-    cluster: Cluster, load: Load, seconds: int, config: Path, factors: Collection[float] = LIMITS
-) -> Result:
-    """Only the first run is watched, by a role that has no more than pg_monitor."""
-    measured = {}
+def measure(
+    cluster: Cluster, load: Load, seconds: int, factors: Collection[float] = LIMITS
+) -> tuple[Observation, dict[float, float]]:
+    """pgbench's rate at each factor. Only that of 1 is watched, by a role with just pg_monitor."""
+    measured_tps = {}
     for factor in factors:
         with cluster.running(SERVER, round(load.sleep_us * factor)):
-            pgbench = start_pgbench(cluster, load, seconds + 2)
+            pgbench = start_pgbench(cluster, load, seconds + 2 * (factor == 1))
             if factor == 1:
                 time.sleep(1)
-                print(observe(cluster.conninfo("watcher"), seconds, config), file=sys.stderr)
-            measured[factor] = tps_of(pgbench)
-    written = tomllib.loads(config.read_text())
-    sync_ns = parse_time_ns(written["device"]["write_latency"]["value"], "write_latency")
-    syncs = [f"{sync_ns + (factor - 1) * load.sleep_us * 1000:.0f}ns" for factor in factors]
+                with connect(cluster.conninfo("watcher")) as session:
+                    seen = watch(session, seconds, lambda: None)
+            measured_tps[factor] = tps_of(pgbench)
+    return seen, measured_tps
+
+
+def errors(
+    load: Load, seen: Observation, measured_tps: dict[float, float], config: Path
+) -> dict[float, float]:
+    """Write the config, and sweep it at each factor's sync."""
+    print(write_config(seen, config), file=sys.stderr)
+    changes_ns = [(factor - 1) * load.sleep_us * 1000 for factor in measured_tps]
+    syncs = [f"{seen.flush_ns('sync') + change_ns:.0f}ns" for change_ns in changes_ns]
     rows = sim.sweep(config, design="stock", settings={"device.write_latency": syncs}, quiet=True)
-    return Result(written, measured, dict(zip(factors, rows["tps"], strict=True)))
+    pairs = zip(measured_tps.items(), rows["tps"], strict=True)
+    return {factor: simulated / measured - 1 for (factor, measured), simulated in pairs}
 
 
 def main() -> None:
@@ -121,15 +120,15 @@ def main() -> None:
     if unknown := set(options.loads) - set(LOADS):
         parser.error(f"no such load: {', '.join(unknown)}")
     has_missed = False
-    print("load,sleep_us,measured_tps,simulated_tps,error")
+    print("load,sleep_us,measured_tps,error")
     for name in options.loads or LOADS:
         load = LOADS[name]
         with temporary_cluster(options.programs) as cluster:
             prepare(cluster, load.scale)
-            result = compare(cluster, load, options.seconds, cluster.folder / "server.toml")
-        for factor, error in result.errors().items():
-            rates = f"{result.measured_tps[factor]:.0f},{result.simulated_tps[factor]:.0f}"
-            print(f"{name},{load.sleep_us * factor:.0f},{rates},{error:+.1%}", flush=True)
+            seen, measured_tps = measure(cluster, load, options.seconds)
+            found = errors(load, seen, measured_tps, cluster.folder / "server.toml")
+        for factor, error in found.items():
+            print(f"{name},{load.sleep_us * factor:.0f},{measured_tps[factor]:.0f},{error:+.1%}")
             has_missed |= abs(error) > LIMITS[factor]
     sys.exit(has_missed)
 

@@ -57,6 +57,13 @@ def changed(**changes):
     return replace(ONE_CLIENT, **merged)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def short_runs():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sim.studies.observe.fit._RECORDS_PER_RUN", 2500)
+        yield
+
+
 @pytest.fixture(scope="module")
 def fitted():
     return fit_to(ONE_CLIENT, "server")

@@ -54,11 +54,13 @@ def observe(capsys):
 def test_the_rate_is_reproduced_and_predicted_at_a_slower_sync(script, cluster, tmp_path):
     # At slow syncs the rate depends little on how busy this machine is.
     load = script.Load(16, 15_000, 1, "-bsimple-update", (5, 3, 2))
-    result = script.compare(cluster, load, 5, tmp_path / "server.toml", factors=(1, 4))
-    for factor, error in result.errors().items():
-        assert abs(error) <= script.LIMITS[factor], (factor, result.errors())
-    workload = result.config["workload"]
-    assert result.config["clients"] == [16]
+    seen, measured_tps = script.measure(cluster, load, 6, factors=(1, 4))
+    errors = script.errors(load, seen, measured_tps, tmp_path / "server.toml")
+    assert abs(errors[1]) <= 0.10
+    assert abs(errors[4]) <= 0.15
+    config = tomllib.loads((tmp_path / "server.toml").read_text())
+    workload = config["workload"]
+    assert config["clients"] == [16]
     assert workload["read_only_share"]["value"] == pytest.approx(0.3, abs=0.08)
     assert workload["async_share"]["value"] == pytest.approx(2 / 7, abs=0.12)
 

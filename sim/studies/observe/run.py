@@ -45,6 +45,16 @@ def observe(
     listing = _listing(waldump) if waldump else None
     with connect(conninfo) as session, progress("watching", int(seconds), lines=True) as advance:
         seen = watch(session, seconds, advance)
+    return write_config(seen, out, loop, cores, listing)
+
+
+def write_config(
+    seen: Observation,
+    out: Path | None,
+    loop: str | None = None,
+    cores: int | None = None,
+    listing: Part | None = None,
+) -> str:
     name = out.stem if out else "server"
     name = f"{name}-observed" if name in (*PROFILE_NAMES, *WORKLOADS) else name
     fitted = fit_to(seen, name, loop, cores, listing)
@@ -55,7 +65,8 @@ def observe(
         {"clients": [fitted.clients]},
         ["Written by `sim observe`.", *findings, *unseen],
         evidence=Evidence(
-            Observed(round(seen.tps, 2), fitted.clients, f"sim observe, {seconds:g} s"), warnings
+            Observed(round(seen.tps, 2), fitted.clients, f"sim observe, {seen.seconds:g} s"),
+            warnings,
         ),
     )
     summary = [
