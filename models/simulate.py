@@ -249,7 +249,7 @@ def settings_used(config: Config) -> set[str]:
     if config.workload.trace is not None:
         unused = {"script", "records", "record_size", "table_size", "scale"}
     elif config.workload.script == "tpcb":
-        unused = {"statements", "records", "record_size", "table_size", "hot_rows"}
+        unused = {"statements", "records", "record_size", "table_size", "hot_rows", "lock_after"}
     else:
         sized = config.wal.full_page_writes or standby or config.data.device != "none"
         unused = {"scale"} if sized else {"scale", "table_size"}

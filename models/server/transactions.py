@@ -207,7 +207,7 @@ def _with_reads(
     statements = workload.read_only_statements or (
         _TPCB_STATEMENTS if tpcb else workload.statements
     )
-    steps = _steps(statements, (0,) * min(statements, _READ_STEPS), locks_row=False)
+    steps = _steps(statements, (0,) * min(statements, _READ_STEPS), locking_step=-1)
     script = Script(steps, 0, 0, 0)
     cpu_times = _cpu_times(workload, workload.read_only_cpu_ns or workload.cpu_per_txn_ns, random)
     for kind in _deal(workload.read_only_share, READ_ONLY, random):
@@ -244,11 +244,12 @@ def _tpcb(images: int) -> Script:
 
 
 def _spread(workload: Workload, sizes: tuple[int, ...]) -> Script:
-    steps = _steps(workload.statements, sizes, locks_row=workload.hot_rows > 0)
+    locking_step = int(workload.lock_after * (len(sizes) - 1)) if workload.hot_rows else -1
+    steps = _steps(workload.statements, sizes, locking_step=locking_step)
     return Script(steps, len(sizes), sum(sizes), sizes[-1])
 
 
-def _steps(statements: int, sizes: tuple[int, ...], *, locks_row: bool) -> tuple[Step, ...]:
+def _steps(statements: int, sizes: tuple[int, ...], *, locking_step: int) -> tuple[Step, ...]:
     """One step for each record, with the statements and the CPU time spread over them."""
     steps = len(sizes)
     begun = [-(-statements * n // steps) for n in range(steps + 1)]
@@ -256,7 +257,7 @@ def _steps(statements: int, sizes: tuple[int, ...], *, locks_row: bool) -> tuple
     for n, size_bytes in enumerate(sizes):
         own = begun[n + 1] - begun[n]
         share = own / statements if statements >= steps else 1 / steps
-        script.append(Step(own, share, 0 if n == 0 and locks_row else -1, size_bytes))
+        script.append(Step(own, share, 0 if n == locking_step else -1, size_bytes))
     return tuple(script)
 
 

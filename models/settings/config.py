@@ -276,6 +276,9 @@ class Workload:
     hot_rows: int = param(
         0, "uniform and traces: each transaction locks one of this many rows. 0: no row locks."
     )
+    lock_after: float = param(
+        0.0, "With `hot_rows`: the share of its records that come before the lock.", maximum=1
+    )
     table_size_bytes: int = param(
         0, "uniform: each record changes a random page of a table this large. 0: no page images."
     )
