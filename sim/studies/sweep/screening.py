@@ -18,13 +18,15 @@ from sim.config.settings import declared
 from sim.running.rebuild import stored
 from sim.running.runner import Runner
 from sim.studies.sweep.precision import stopping_rule
-from sim.studies.sweep.ranking import Entry, Ranking, Score, backlog_grows, score
+from sim.studies.sweep.ranking import LOGGING_PARTS, Entry, Ranking, Score, backlog_grows, score
 from sim.studies.sweep.run import SWEEP
 
 #: Where a point does not run in batches, a screening run is this share of a replication.
 _SCREEN_SHARE = 1 / 10
 #: A group that moves a pair is split into this many.
 _PARTS = 3
+#: As a share of a transaction's time.
+_LITTLE_LOGGING = 0.05
 
 
 class Flip(NamedTuple):
@@ -102,7 +104,7 @@ class Screen:
         found = self._collect()
         # The ratio of these two is reported, and what moves them is likely to move the others.
         first = dict.fromkeys([self.ranking.contenders[0], self.ranking.baseline])
-        self._split([trial for entry in first for trial in _groups(entry, found, ())])
+        self._split([trial for entry in first for trial in _groups(entry, found, None)])
         moved = [
             _Trial(entry, [(each, end)])
             for each in found
@@ -191,9 +193,17 @@ class Screen:
 
 
 def _groups(
-    entry: Entry, assumptions: Iterable[Assumption], alone: Sequence[tuple[Assumption, float]]
+    entry: Entry,
+    assumptions: Iterable[Assumption],
+    strong: Sequence[tuple[Assumption, float]] | None,
 ) -> Iterator[_Trial]:
-    """A trial for each setting that is tried alone, and for each group of the others."""
+    """A trial for each setting that is tried alone, and for each group of the others.
+
+    `strong` are those that moved the first pairs, or `None` if this is one of the first.
+    """
+    # The other settings act on logging. Where that is next to nothing, none of them can gain
+    # enough to hide another's loss.
+    cannot_cancel = strong is not None and entry.share(*LOGGING_PARTS) <= _LITTLE_LOGGING
     groups: dict[object, list[tuple[Assumption, float]]] = {}
     for each in assumptions:
         for end in each.ends if entry in each.entries else ():
@@ -201,8 +211,9 @@ def _groups(
             # A longer time and a lower bandwidth are both slower, so their effects cannot cancel.
             # Of other numbers it is not known which end is the slow one.
             slower = {"ns": higher, "B/s": not higher}.get(unit)
-            apart = slower is None or (each, end) in alone
-            groups.setdefault((each, end) if apart else slower, []).append((each, end))
+            apart = (slower is None and not cannot_cancel) or (each, end) in (strong or ())
+            group = (each, end) if apart else (slower, slower is None and higher)
+            groups.setdefault(group, []).append((each, end))
     return (_Trial(entry, ends) for ends in groups.values())
 
 

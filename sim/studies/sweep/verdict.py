@@ -67,7 +67,8 @@ def premises(ranking: Ranking) -> str:
     if listing:
         keys += ["workload.statements", "workload.hot_rows"]
     elif ranking.baseline.logs_page_images:
-        keys += [CHECKPOINT_KEY]
+        timed = ranking.baseline.row.get("checkpoint_interval_s", 0) > 0
+        keys += [CHECKPOINT_KEY, *["wal.checkpoint_timeout"] * timed]
     values = ", ".join(f"{key}={settings[key]}" for key in keys if key in settings)
     text = f"Simulated with {values}; --set changes them." if values else "Simulated."
     if any(entry.needs_patch for entry in ranking.contenders):
@@ -113,8 +114,13 @@ def caveats(shown: Sequence[Ranking]) -> list[str]:
     entries = [entry for ranking in shown for entry in ranking.contenders]
     assumed = [_CXL_CAVEAT] if any(entry.on_cxl for entry in entries) else []
     assumed += dict.fromkeys(text for entry in entries for text in _distant_checkpoints(entry))
-    reasons = {e.row["design"]: crash_check.explanation(e.row) for e in entries if e.unchecked}
-    assumed += [f"{design} is unchecked: {text}" for design, text in reasons.items() if text]
+    reasons: dict[str, dict[str, None]] = {}
+    for entry in entries:
+        if entry.unchecked and (text := crash_check.explanation(entry.row)):
+            reasons.setdefault(text, {})[entry.row["design"]] = None
+    assumed += [
+        f"Why {listed(designs)} went unchecked: {text}" for text, designs in reasons.items()
+    ]
     return [*assumed, *misses(entry.row for entry in entries)]
 
 
@@ -300,7 +306,8 @@ def _standby(entry: Entry) -> Iterator[str]:
 def _distant_checkpoints(entry: Entry) -> Iterator[str]:
     """Said where the distance is an assumption, and page images depend on it."""
     settings, origin = stored(entry.row, "settings"), stored(entry.row, "provenance")
-    if CHECKPOINT_KEY in origin.get("assumed", ()) and entry.logs_page_images:
+    timed = entry.row.get("checkpoint_interval_s", 0) > 0
+    if CHECKPOINT_KEY in origin.get("assumed", ()) and entry.logs_page_images and not timed:
         yield (
             f"Checkpoints are taken to be {settings[CHECKPOINT_KEY]} of WAL apart. "
             "PostgreSQL's defaults give about 540MiB, and many more page images: "
