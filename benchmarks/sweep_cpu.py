@@ -3,7 +3,7 @@
     uv run python benchmarks/sweep_cpu.py [OTHER_CHECKOUT]
 
 Another checkout, built with `uv sync`, is run in turns with this one, for comparison. Both have
-their bytecode and Matplotlib's list of fonts made first, as on any run but the first after installing.
+their bytecode and Matplotlib's list of fonts made first, as on every run but the very first.
 """
 
 import os
