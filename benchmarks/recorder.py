@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import rust_core
+from rust_core import _record_program
 
 ROUNDS = 5
 TRANSACTIONS = Path(__file__).parent.parent / "tests/recording/programs/transactions.c"
@@ -89,7 +89,7 @@ def main() -> None:
         for _ in range(ROUNDS):
             for title, (command, options) in cases.items():
                 start_s = time.perf_counter()
-                recording = rust_core._record_program(command, **options)
+                recording = _record_program(command, **options)
                 elapsed_s = time.perf_counter() - start_s
                 rates[title].append(len(recording.events()) / elapsed_s)
         for title, found in rates.items():
