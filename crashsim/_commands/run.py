@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -176,12 +177,14 @@ def _record(
     from crashsim._programs.text import printable
     from rust_core import CheckError, Error, _record_program
 
+    deadline_s = time.monotonic() + timeout_s
     try:
         recording = _record_program(program, pool=pool, folder=folder, timeout=timeout_s)
         if save:
             recording.save(save)
     except CheckError as error:
-        raise InputError(f"no verdict: {printable(str(error))}") from None
+        hint = ". --timeout allows a slow program" if time.monotonic() > deadline_s else ""
+        raise InputError(f"no verdict: {printable(str(error))}{hint}") from None
     except Error as error:
         raise InputError(printable(str(error))) from None
     return recording

@@ -49,8 +49,9 @@ class Crashes(Protocol[State]):
     #: All that the program acknowledged.
     output: bytes
     crash_points: int
-    #: No fewer than the distinct images.
-    most_images: int
+
+    def most_images(self, limit: int) -> int:
+        """No fewer than the distinct images, or `limit` if that is less."""
 
     def final(self) -> Image[State]:
         """What the run leaves with no crash."""

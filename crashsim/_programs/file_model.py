@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 SECTOR_BYTES = 512
 BLOCK_BYTES = 4096
 _NEVER = sys.maxsize
+_MILESTONE_STEPS = 1024
 
 #: A directory's number, and a name in it.
 Name = tuple[int, str]
@@ -104,6 +105,8 @@ class History:
         self._half_synced: set[Effect] = set()
         #: Under ext4, the journal's last entry.
         self._journal: Sequence[Effect] = ()
+        #: What is not durable at regular moments, so that no crash has to look at the whole run.
+        self._milestones: list[list[Effect]] = [[]]
         for event in events:
             self.steps.append(event)
             self._run(event)
@@ -111,8 +114,9 @@ class History:
     def pending(self, moment: int) -> dict[Effect, list[Effect]]:
         """What a crash may lose, in order, each with those that must survive if it does."""
         pending: dict[Effect, list[Effect]] = {}
-        issued = bisect_left(self.effects, moment, key=lambda effect: effect.step)
-        for effect in [e for e in self.effects[:issued] if e.durable_at >= moment]:
+        while len(self._milestones) <= moment // _MILESTONE_STEPS:
+            self._milestones.append(self._undurable(len(self._milestones) * _MILESTONE_STEPS))
+        for effect in self._undurable(moment):
             needs = [effect.hides] if effect.hides in pending and effect.hides else []
             for earlier in filter(pending.__contains__, effect.requires):
                 if earlier.failed_at >= moment:
@@ -121,6 +125,16 @@ class History:
                     needs += _past_failed(earlier, moment)
             pending[effect] = needs
         return pending
+
+    def _undurable(self, moment: int) -> list[Effect]:
+        last = min(moment // _MILESTONE_STEPS, len(self._milestones) - 1)
+        start, stop = (
+            bisect_left(self.effects, step, key=lambda effect: effect.step)
+            for step in (last * _MILESTONE_STEPS, moment)
+        )
+        return [
+            e for e in self._milestones[last] + self.effects[start:stop] if e.durable_at >= moment
+        ]
 
     def _run(self, event: "_Event") -> None:
         match event.kind:

@@ -45,7 +45,6 @@ class FolderCrashes:
         self._acked_bytes = list(accumulate(map(len, printed), initial=0))
         self._points = self._find_points()
         self.crash_points = len(self._points)
-        self.most_images = sum(self._pending(point).most_losses() for point in self._points)
         self.changes_nothing = not self._history.effects
 
     def _find_points(self) -> list[int]:
@@ -63,14 +62,20 @@ class FolderCrashes:
             is_due |= is_output or index in issuing
         return [*points, len(self._history.steps)] if is_due else points
 
+    def most_images(self, limit: int) -> int:
+        total = 0
+        for point in self._points:
+            total += self._pending(point).most_losses()
+            if total >= limit:
+                return limit
+        return total
+
     def final(self) -> Image[Lost]:
         return self._image(len(self._history.steps), frozenset())
 
     def tiers(self, limit: int, rng: Random) -> Iterator[Tier[Lost]]:
-        points, can_list_all = (
-            spread(self._points, rng),
-            self.most_images <= _LOSSES_PER_IMAGE * limit,
-        )
+        points, most_losses = spread(self._points, rng), _LOSSES_PER_IMAGE * limit
+        can_list_all = self.most_images(most_losses + 1) <= most_losses
         for name, losses in FIRST_TIERS if can_list_all else FIRST_TIERS + LATER_TIERS:
             yield Tier(name, self._images(points, partial(_with_zeros_and_garbage, losses)))
         if can_list_all:

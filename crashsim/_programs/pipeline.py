@@ -96,7 +96,7 @@ class Pipeline(Generic[State]):
     def search(self, on_bad: Callable[[int, Image[State]], None] = lambda *_: None) -> Tally[State]:
         """Verdicts are taken in the images' order, so the result does not depend on the jobs."""
         tally = Tally[State]()
-        total = min(self.budget.max_images, self.crashes.most_images)
+        total = self.crashes.most_images(self.budget.max_images)
         with progress("images", total, lines=True) as advance, self._threads() as threads:
             for item in self._in_order(self._new_images(tally), threads):
                 if isinstance(item, Tier):

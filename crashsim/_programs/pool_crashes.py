@@ -85,7 +85,7 @@ class PoolCrashes:
         #: Each crash point's clock, and its number of images.
         self._points = dict(_crash_points(self._region))
         self._clocks = list(self._points)
-        self.crash_points, self.most_images = len(self._points), sum(self._points.values())
+        self.crash_points = len(self._points)
         #: Whether the pool ends as it began, as it does if the image was copied after the run.
         self.ends_unchanged = self.final().state == self._start
         self.changes_nothing = self.ends_unchanged and all(
@@ -118,6 +118,9 @@ class PoolCrashes:
 
     def _newest(self, clock: int) -> Image[bytes]:
         return self._image(clock, self._region.rewind(clock).load(0, len(self._start)))
+
+    def most_images(self, limit: int) -> int:
+        return min(sum(self._points.values()), limit)
 
     def final(self) -> Image[bytes]:
         return self._newest(self._region.clock)

@@ -302,7 +302,10 @@ def files_of(node, prefix=""):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a_random_program_has_the_outcomes_of_the_brute_force_reference(seed, calls, folder):
+def test_a_random_program_has_the_outcomes_of_the_brute_force_reference(
+    seed, calls, folder, monkeypatch
+):
+    monkeypatch.setattr("crashsim._programs.file_model._MILESTONE_STEPS", 1 + seed % 5)
     setup, ops = random_program(Random(seed))
     ops = [["create", "new"], *ops] if seed % 2 else [*ops, ["create", "new"]]
     set_up(folder, setup, HALF_BYTES)

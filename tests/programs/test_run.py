@@ -91,6 +91,13 @@ def test_there_is_no_verdict_where_a_pass_would_mean_nothing(run, checker, ops, 
     assert message in ended.err
 
 
+def test_a_program_that_outlasts_the_timeout_has_no_verdict(recordable, cli, folder, monkeypatch):
+    monkeypatch.setattr("crashsim._commands.run._LEAST_PROGRAM_S", 0)
+    ended = cli("run", "--dir", folder, "--checker", "true", "--timeout", 0.2, "sleep", 100)
+    assert ended.code == 2
+    assert "still running after 200ms, and was ended. --timeout allows" in ended.err
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
