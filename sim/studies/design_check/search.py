@@ -173,6 +173,7 @@ def combined(reports: Sequence[crashsim.Report], text: str) -> crashsim.Report:
         reports[0],
         **totals,
         exhaustive=False,
+        bound=f"every state of {totals['schedules']} recorded runs",
         all_schedules=False,
         assumptions=[_ABSTRACT],
         warnings=[],
