@@ -20,6 +20,8 @@ def finish(ctx: Context, timing: Timing) -> Steps[None]:
     """Spend the time of a blocking call."""
     ctx.now, ready_ns, after_ns = timing
     if ready_ns > ctx.now:
+        # The device's time includes the sleep and the wake-up, but they still take a core.
+        ctx.now = min(ready_ns, ctx.now + round(ctx.scheduler.host.switch_ns))
         yield from ctx.wait_for_io(ready_ns)
     ctx.now += after_ns
 
@@ -34,14 +36,16 @@ def perform(ctx: Context, operation: Operation) -> Steps[None]:
 class Request:
     """One operation in flight. Whoever performs it writes `done_ns`."""
 
-    __slots__ = ("after_ns", "done", "done_ns", "operation")
+    __slots__ = ("after_ns", "asked_ns", "done", "done_ns", "operation", "own_copy")
 
-    def __init__(self, operation: Operation) -> None:
-        self.operation = operation
+    def __init__(self, operation: Operation, asked_ns: int) -> None:
+        self.operation, self.asked_ns = operation, asked_ns
         self.done = Signal()
         self.done_ns: int | None = None
         #: CPU time that is left for the process that waits.
         self.after_ns = 0
+        #: Whether that process copies the bytes itself.
+        self.own_copy = False
 
     def wait(self, ctx: Context) -> Steps[None]:
         if self.done_ns is None and ctx.defer():
@@ -76,15 +80,20 @@ class Aio:
         """`reads_ahead`: the reads that this process has in flight, or `None` for a write."""
         if ctx.defer():
             yield PAUSE
-        request = Request(operation)
+        request = Request(operation, ctx.now)
         inline = self.dma or (reads_ahead is not None and reads_ahead <= _INLINE_READS)
         if self.method == "io_uring" and inline:
             ctx.now, request.done_ns, request.after_ns = operation(ctx.now)
+            request.own_copy = not self.dma
         else:
             self._queue.append(request)
             if self._idle:
                 ctx.notify(self._idle.pop())
         return request
+
+    def queued_ns(self, now_ns: int) -> int:
+        """For how long the oldest request that no worker has taken has waited."""
+        return max(0, now_ns - self._queue[0].asked_ns) if self._queue else 0
 
     def _work(self, ctx: Context) -> Steps[None]:
         work = Signal()
@@ -111,14 +120,17 @@ class Writes:
         self._ctx, self._aio = ctx, aio
         self._blocking = aio.method == "sync" or not settings.async_writes
         self._max_blocks = settings.merge_size_bytes // PAGE_BYTES
-        self._max_in_flight, self._buffer_ns = settings.in_flight, round(settings.buffer_ns)
+        self._max_in_flight, self._prepare_ns = (
+            settings.in_flight,
+            round(settings.buffer_ns + settings.checksum_ns),
+        )
         self._in_flight: deque[Request] = deque()
         self._storage: Storage | None = None
         self._start = self._end = 0
 
     def write(self, storage: Storage, block: int) -> Steps[None]:
         ctx = self._ctx
-        ctx.now += self._buffer_ns
+        ctx.now += self._prepare_ns
         if self._blocking:
             if ctx.defer():
                 yield PAUSE

@@ -13,7 +13,7 @@ from models.machine.engine import PAUSE, Signal, Steps
 from models.settings.data import Data
 
 #: A writer wakes when it has this many pages to write, and takes no more than the second number.
-_BATCH, _MAX_BACKLOG = 16, 1024
+_BATCH, _MAX_BACKLOG = 16, 256
 
 
 class Writer:

@@ -6,12 +6,11 @@ process has a part of the table to itself, as the workers of a parallel scan do.
 
 from collections import Counter, deque
 from collections.abc import Callable
-from functools import partial
 from itertools import count
 
-from models.data.aio import Aio, Request, Writes, perform
+from models.data.aio import Aio, Operation, Request, Writes, perform
 from models.data.files import FILE_SHIFT
-from models.data.storage import Disk, Storage, page_load_ns
+from models.data.storage import Disk, Storage, Timing, page_load_ns
 from models.data.tables import columns
 from models.devices import Pmem
 from models.machine.context import Context, Machine
@@ -22,6 +21,9 @@ from models.settings.config import PAGE_BYTES, Config
 OnStretch = Callable[[Context, int, int], None]
 #: More blocks than any run reads.
 _ENDLESS = 1 << 30
+#: A stream pins at most its share of the buffer pool, among the processes that a server with the
+#: default max_connections may have, but never less than a ring of 256 KiB.
+_PROCESS_SLOTS, _LEAST_PINS = 174, 32
 
 
 class ReadStream:
@@ -34,34 +36,49 @@ class ReadStream:
         data, host, script = config.data, config.host, config.workload.script
         self.blocks = data.merge_size_bytes // PAGE_BYTES
         self._starts = count(first, self.blocks)
-        self._max_in_flight = data.in_flight
+        pins = data.buffer_pool_bytes // PAGE_BYTES // _PROCESS_SLOTS
+        self._max_in_flight = max(1, min(data.in_flight, max(_LEAST_PINS, pins) // self.blocks))
         self._in_flight: deque[Request] = deque()
         # A scan reuses a small ring of buffers, which stays in the CPU's cache. Prewarming fills
         # buffers that were never touched, so the kernel zeroes each before the copy.
         fresh = script == "prewarm" and _buffers(config)
         cold_ns = PAGE_BYTES * 1e9 / host.copy_bytes_per_s
-        self._copy_ns = round(
-            2 * cold_ns if fresh else PAGE_BYTES * 1e9 / host.cached_copy_bytes_per_s
-        )
+        cached_ns = PAGE_BYTES * 1e9 / host.cached_copy_bytes_per_s
+        self._copy_ns = round(2 * cold_ns if fresh else cached_ns)
+        #: What a scan takes longer over pages that the device or another core put there.
+        self._fetch_ns = round(self.blocks * max(0, cold_ns - cached_ns)) if script == "scan" else 0
         own_ns = data.buffer_ns * _buffers(config) + (cold_ns if fresh and aio.dma else 0)
         self._own_ns = round(self.blocks * own_ns + storage.first_use_ns(self.blocks))
+        # A page is verified by the process that completes its read.
+        checksum_ns = round(self.blocks * data.checksum_ns) * _buffers(config)
+        self._worker_checks_ns = checksum_ns if aio.method == "worker" else 0
+        self._own_checks_ns = checksum_ns - self._worker_checks_ns
 
     def next(self) -> Steps[None]:
         """Wait for the next `blocks` blocks."""
-        ctx, in_flight = self._ctx, self._in_flight
-        while len(in_flight) < self._max_in_flight:
-            ctx.now += self._own_ns
-            read = partial(
-                self._storage.read,
-                block=next(self._starts),
-                blocks=self.blocks,
-                copy_ns=self._copy_ns,
+        ctx, aio, in_flight = self._ctx, self._aio, self._in_flight
+        if aio.method == "sync":
+            yield from perform(ctx, self._prepare())
+            own_copy = not aio.dma
+        else:
+            while len(in_flight) < self._max_in_flight:
+                in_flight.append((yield from aio.start(ctx, self._prepare(), len(in_flight))))
+            request = in_flight.popleft()
+            yield from request.wait(ctx)
+            own_copy = request.own_copy
+        ctx.now += self._own_checks_ns + (0 if own_copy else self._fetch_ns)
+
+    def _prepare(self) -> Operation:
+        self._ctx.now += self._own_ns
+        block = next(self._starts)
+
+        def read(now_ns: int) -> Timing:
+            busy_ns, ready_ns, copy_ns = self._storage.read(
+                now_ns, block, self.blocks, self._copy_ns
             )
-            if self._aio.method == "sync":
-                yield from perform(ctx, read)
-                return
-            in_flight.append((yield from self._aio.start(ctx, read, len(in_flight))))
-        yield from in_flight.popleft().wait(ctx)
+            return busy_ns, ready_ns, copy_ns + self._worker_checks_ns
+
+        return read
 
 
 def _buffers(config: Config) -> bool:

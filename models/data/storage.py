@@ -21,14 +21,14 @@ _BASE = 1 << 61
 _SEGMENT_SHIFT = 17
 #: Write-back sends adjacent blocks together, up to checkpoint_flush_after.
 _WRITE_BACK_BLOCKS = 32
-#: With this many write-backs under way a writer waits. Linux lets gigabytes pile up first, which
-#: delays that moment but does not change the rate in the long run.
-_WRITE_BACK_DEPTH = 32
+#: With this many write-backs under way, or blocks in them, a writer waits. Linux lets gigabytes
+#: pile up first, which delays that moment but does not change the rate in the long run.
+_WRITE_BACK_DEPTH, _WRITE_BACK_BACKLOG_BLOCKS = 32, 256
 #: A table that only grows keeps its last pages.
 _LEAST_CACHE_BLOCKS = 16
-#: Linux writes a page back once it has been dirty for so long (dirty_expire_centisecs), or when
-#: this share of memory is dirty (dirty_background_ratio).
-_EXPIRE_NS, _DIRTY_SHARE = 30 * SECOND_NS, 0.1
+#: Linux writes a page back once it has been dirty for so long (dirty_expire_centisecs), and holds
+#: writers to this share of memory (halfway from dirty_background_ratio to dirty_ratio).
+_EXPIRE_NS, _DIRTY_SHARE = 30 * SECOND_NS, 0.15
 
 
 class Disk:
@@ -44,8 +44,10 @@ class Disk:
         #: Whether the device moves the bytes, so that no core has to.
         self.dma = config.data.direct and isinstance(self.device, Block)
         self.blocks_read = self.blocks_written = 0
-        #: When each write-back that is under way ends.
-        self.write_backs_ns: list[int] = []
+        #: When the last of its writes ends.
+        self.written_ns = 0
+        #: A heap of the write-backs that are under way: when each ends, and its blocks.
+        self._write_backs: list[tuple[int, int]] = []
 
     def open(self, cache_blocks: float, warm_from_blocks: int | None) -> "Storage":
         """A table's files, with their part of the page cache."""
@@ -62,9 +64,27 @@ class Disk:
         """A write that goes to the device."""
         self.blocks_written += blocks
         times = self.device.write_direct(now_ns, _BASE + block * PAGE_BYTES, blocks * PAGE_BYTES)
+        self.written_ns = max(self.written_ns, times[1])
         if self.scheduler.span:
             self.scheduler.span("data device", "write", now_ns, times[1])
         return times
+
+    def write_backs(self, now_ns: int) -> int:
+        """How many are under way."""
+        while self._write_backs and self._write_backs[0][0] <= now_ns:
+            heappop(self._write_backs)
+        return len(self._write_backs)
+
+    def write_back(self, now_ns: int, block: int, blocks: int) -> int:
+        """Send dirty blocks. Returns when the process that dirtied them may go on."""
+        under_way = self._write_backs
+        heappush(under_way, (self.send(now_ns, block, blocks)[1], blocks))
+        while (
+            self.write_backs(now_ns) > _WRITE_BACK_DEPTH
+            or sum(blocks for _, blocks in under_way) > _WRITE_BACK_BACKLOG_BLOCKS
+        ):
+            now_ns = under_way[0][0]
+        return now_ns
 
 
 class Storage(ABC):
@@ -170,7 +190,7 @@ class _Buffered(Storage):
     def sync(self, now_ns: int) -> Timing:
         self._write_back(now_ns)
         busy_ns, flushed_ns, _ = super().sync(now_ns)
-        return busy_ns, max([now_ns, *self._disk.write_backs_ns]) + flushed_ns - now_ns, 0
+        return busy_ns, max(now_ns, self._disk.written_ns) + flushed_ns - now_ns, 0
 
     def _copy_in(self, now_ns: int, block: int, blocks: int) -> Timing:
         locked_ns = busy_ns = now_ns + self._call_ns
@@ -188,7 +208,10 @@ class _Buffered(Storage):
         """
         self._writes += 1
         waiting = min(self._writes * _EXPIRE_NS / max(1, now_ns), self._per_cycle / 2)
-        self._absorbed += min(self._max_absorbed, waiting / (waiting + self._table_blocks))
+        # A device that falls behind leaves pages dirty for longer, as far as memory allows.
+        behind = self._disk.write_backs(now_ns) >= _WRITE_BACK_DEPTH // 4
+        share = 1.0 if behind else waiting / (waiting + self._table_blocks)
+        self._absorbed += min(self._max_absorbed, share)
         if self._absorbed < 1:
             return False
         self._absorbed -= 1
@@ -196,13 +219,10 @@ class _Buffered(Storage):
 
     def _write_back(self, now_ns: int) -> int:
         """Send the dirty run. Returns when the writer may go on."""
-        under_way = self._disk.write_backs_ns
-        while under_way and under_way[0] <= now_ns:
-            heappop(under_way)
-        if self._end > self._start:
-            heappush(under_way, self._disk.send(now_ns, self._start, self._end - self._start)[1])
-            self._start = self._end
-        return heappop(under_way) if len(under_way) > _WRITE_BACK_DEPTH else now_ns
+        start, self._start = self._start, self._end
+        return (
+            self._disk.write_back(now_ns, start, self._end - start) if self._end > start else now_ns
+        )
 
 
 def page_load_ns(pmem: Pmem, host: Host) -> int:

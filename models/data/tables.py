@@ -22,6 +22,8 @@ from models.settings.config import PAGE_BYTES, Config
 _BULK_PAGES = 64
 #: The checkpointer is handed this many pages of one table at a time.
 _CHECKPOINT_BATCH = 16
+#: As a share of the measured time. It bounds the error in throughput.
+_MAX_BACKLOG_GROWTH = 0.05
 
 
 class _Quota:
@@ -29,8 +31,9 @@ class _Quota:
 
     __slots__ = ("_mean", "_owed")
 
-    def __init__(self, mean: float) -> None:
-        self._mean, self._owed = mean, 0.5
+    def __init__(self, mean: float, phase: float) -> None:
+        """`phase` is drawn from 0 to 1, so that short runs meet a rare event often enough."""
+        self._mean, self._owed = mean, phase
 
     def next(self) -> int:
         whole = int(owed := self._owed + self._mean)
@@ -41,18 +44,21 @@ class _Quota:
 class _Pooled:
     """A table with its part of the buffer pool. Each miss evicts a page of the same table."""
 
-    def __init__(self, table: Table, share: Share, storage: Storage) -> None:
+    def __init__(self, table: Table, share: Share, storage: Storage, phase: float) -> None:
         self.blocks, self.changed, self.storage = table.blocks, table.changed, storage
         self.pool = Lru(max(1, round(share.blocks)) * PAGE_BYTES, table.blocks)
-        self.uses, self.dirty_victims = _Quota(table.uses_per_txn), _Quota(share.dirty_victims)
+        self.uses, self.dirty_victims = (
+            _Quota(table.uses_per_txn, phase),
+            _Quota(share.dirty_victims, phase),
+        )
 
 
 class _Growing:
     """The end of a table."""
 
-    def __init__(self, file: int, dirty_victims: float, storage: Storage) -> None:
+    def __init__(self, file: int, dirty_victims: _Quota, storage: Storage) -> None:
         self.blocks, self.evicted = count(file << FILE_SHIFT), count(file << FILE_SHIFT)
-        self.dirty_victims, self.storage = _Quota(dirty_victims), storage
+        self.dirty_victims, self.storage = dirty_victims, storage
 
 
 class Tables:
@@ -69,7 +75,7 @@ class Tables:
         self._bgwriter = BackgroundWriter(machine, self._aio, data)
         self._checkpointer = Writer(machine, "checkpointer", self._aio, data)
         self._writes: dict[Context, Writes] = {}
-        self._buffer_ns = round(data.buffer_ns)
+        self._buffer_ns, self._checksum_ns = round(data.buffer_ns), round(data.checksum_ns)
         self._copy_ns = round(PAGE_BYTES * 1e9 / config.host.copy_bytes_per_s)
         #: What a page that is read in place takes longer than one in the pool.
         self._in_place_ns: int | None = None
@@ -78,7 +84,10 @@ class Tables:
             self._in_place_ns = round(data.loads_per_page * longer_ns)
 
         layout = layout_of(config.workload)
-        self._new, self._bulk = _Quota(layout.new_per_txn), layout.new_per_txn >= _BULK_PAGES
+        self._new, self._bulk = (
+            _Quota(layout.new_per_txn, self._random()),
+            layout.new_per_txn >= _BULK_PAGES,
+        )
         self._tables: list[_Pooled] = []
         self._own_ends: dict[Context, _Growing] = {}
         #: For each table: how many batches are due, where they go, and their blocks.
@@ -89,6 +98,7 @@ class Tables:
         self._warmup = warmup
         self._counts: Counter[str] = Counter()
         self._before = self._totals()
+        self._began_ns = self._first_backlog_ns = 0
 
     def _settle(self, layout: Layout, write_share: float) -> None:
         """Put the caches in their long-run state."""
@@ -109,19 +119,21 @@ class Tables:
             storage = self._disk.open(distinct(table, cached), table.blocks)
             evicted = share.dirty_victims * in_pool.uses_per_txn * (1 - share.blocks / table.blocks)
             storage.absorb_rewrites(table.blocks, evicted * cycle if evicted else 0)
-            self._tables.append(_Pooled(table, share, storage))
+            self._tables.append(_Pooled(table, share, storage, self._random()))
             if share.checkpointed:
                 sorted_blocks = self._sorted_blocks(table.blocks, share.checkpointed)
                 storage = self._disk.open(distinct(table, cached), table.blocks)
                 self._add_checkpoint(share.checkpointed / self._cycle, storage, sorted_blocks)
         # A new page is written once: by the next checkpoint, unless it is evicted before that.
         checkpointed = 0 if self._bulk else min(1.0, stay / cycle)
-        self._end = _Growing(0, 1 - checkpointed, self._disk.open(0, None))
+        self._end = _Growing(0, _Quota(1 - checkpointed, self._random()), self._disk.open(0, None))
         if per_txn := checkpointed * layout.new_per_txn:
             self._add_checkpoint(per_txn, self._disk.open(0, None), count())
 
     def _add_checkpoint(self, per_txn: float, storage: Storage, blocks: Iterator[int]) -> None:
-        self._checkpoints.append((_Quota(per_txn / _CHECKPOINT_BATCH), storage, blocks))
+        self._checkpoints.append(
+            (_Quota(per_txn / _CHECKPOINT_BATCH, self._random()), storage, blocks)
+        )
 
     def _sorted_blocks(self, blocks: int, dirty: float) -> Iterator[int]:
         """A checkpoint writes in the order of the file, so neighbours that are both dirty merge."""
@@ -152,6 +164,7 @@ class Tables:
                 span(ctx.name, "data", since_ns, ctx.now)
         if counts["transactions"] == self._warmup:
             self._before = self._totals()
+            self._began_ns, self._first_backlog_ns = ctx.now, self._backlog_ns(ctx.now)
 
     def _miss(self, ctx: Context, table: _Pooled, block: int) -> Steps[None]:
         """One page is needed at once, so under every `io_method` the backend reads it itself."""
@@ -166,13 +179,14 @@ class Tables:
         if ctx.defer():
             yield PAUSE
         yield from finish(ctx, table.storage.read(ctx.now, block, 1, self._copy_ns))
+        ctx.now += self._checksum_ns
 
     def _add_page(self, ctx: Context) -> Steps[None]:
         end = self._end
         if self._bulk:
             if ctx not in self._own_ends:
                 file = len(self._own_ends) + 1
-                self._own_ends[ctx] = _Growing(file, 1, self._disk.open(0, None))
+                self._own_ends[ctx] = _Growing(file, _Quota(1, 0), self._disk.open(0, None))
             end = self._own_ends[ctx]
         block, storage = next(end.blocks), end.storage
         ctx.now += self._buffer_ns
@@ -201,6 +215,16 @@ class Tables:
             self._until_sync = self._cycle
             for storage in [each[1] for each in self._checkpoints] or [self._end.storage]:
                 self._checkpointer.sync(now_ns, storage)
+
+    def _backlog_ns(self, now_ns: int) -> int:
+        return max(0, self._disk.written_ns - now_ns) + self._aio.queued_ns(now_ns)
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether writes were piling up. That slows nobody yet, so the run was too fast."""
+        now_ns = self._disk.scheduler.now
+        growth_ns = self._backlog_ns(now_ns) - self._first_backlog_ns
+        return growth_ns > _MAX_BACKLOG_GROWTH * (now_ns - self._began_ns)
 
     def _totals(self) -> Counter[str]:
         others = {

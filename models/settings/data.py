@@ -96,6 +96,12 @@ class Data:
         200,
         1500,
     )
+    checksum_ns: float = param(
+        900.0,
+        "CPU time of a page's checksum, at each read and write. 0: no data checksums.",
+        maximum=1e9,
+        origin=Origin("measured", "user time of pg_checksums 18 on an AMD EPYC", (300, 1500)),
+    )
     dram_load_ns: float = assumed_time(
         80.0, "in-place: the load from DRAM that one from PMEM replaces.", "a server", 60, 140
     )
