@@ -163,9 +163,8 @@ def main() -> None:
     if not arguments.compare:
         measure(arguments.out, arguments.programs, arguments.disk)
         return
-    from sim.validation.cold_scans import compare
-
     from sim.common.workers import open_workers
+    from sim.validation.cold_scans import compare
     from sim.validation.sections import section_text
 
     with open_workers(None) as workers:

@@ -113,7 +113,12 @@ class Storage(ABC):
 
     def sync(self, now_ns: int) -> Timing:
         """An fsync, after the writes have returned."""
-        return *self._disk.device.sync(now_ns), 0
+        busy_ns, flushed_ns = self._disk.device.sync(now_ns)
+        # The device's cache is emptied once write-back has ended.
+        done_ns = flushed_ns + max(0, self._disk.written_ns - now_ns)
+        if span := self._disk.scheduler.span:
+            span("data device", "sync", now_ns, done_ns)
+        return busy_ns, done_ns, 0
 
     def absorb_rewrites(self, table_blocks: int, per_cycle: float) -> None:  # noqa: B027
         """Say that writes fall on random pages of a table, so many between two checkpoints."""
@@ -189,8 +194,7 @@ class _Buffered(Storage):
 
     def sync(self, now_ns: int) -> Timing:
         self._write_back(now_ns)
-        busy_ns, flushed_ns, _ = super().sync(now_ns)
-        return busy_ns, max(now_ns, self._disk.written_ns) + flushed_ns - now_ns, 0
+        return super().sync(now_ns)
 
     def _copy_in(self, now_ns: int, block: int, blocks: int) -> Timing:
         locked_ns = busy_ns = now_ns + self._call_ns

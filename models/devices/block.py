@@ -1,7 +1,7 @@
 """A running disk behind a file system.
 
 Reads and writes each have a queue with a fixed number of requests in service, and one channel
-through which their bytes pass in turn.
+through which their bytes pass in turn. With `shared_queue` they count each other's requests.
 """
 
 from collections.abc import Callable
@@ -24,12 +24,18 @@ class _Queue:
         #: The latest request, if it is a direct write: its end, and its time in service.
         self._latest: tuple[int, float, int] | None = None
 
+    def join(self, other: "_Queue") -> None:
+        """Wait for the other queue's requests too."""
+        self._in_service_ns = other._in_service_ns  # noqa: SLF001
+
     def submit(
         self, now_ns: float, size_bytes: int, factor: float, offset: int | None = None
     ) -> int:
         in_service = self._in_service_ns
-        if self._latest and offset == self._latest[0] and now_ns < self._latest[1]:
-            return self._merge(size_bytes, *self._latest)
+        latest = self._latest
+        # In a shared queue, a read may have lined up behind that write since.
+        if latest and offset == latest[0] and now_ns < latest[1] and latest[2] in in_service:
+            return self._merge(size_bytes, *latest)
         while in_service and in_service[0] <= now_ns:
             heappop(in_service)
         start_ns = heappop(in_service) if len(in_service) >= self._depth else now_ns
@@ -94,6 +100,8 @@ class Block:
             profile.read_queue_depth,
             profile.read_contention,
         )
+        if profile.shared_queue:
+            self._reads.join(self._writes)
         self._cache = _Cache(profile.flush_latency_ns, self._factor)
         self.start_file()
 

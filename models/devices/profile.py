@@ -263,6 +263,11 @@ class BlockProfile(_Profile):
     read_contention: float = _assumed(
         0.02, "Share added to a read's latency by each other one in service.", "an SSD", 0, 0.2
     )
+    shared_queue: bool = param(
+        False,
+        "Reads and writes wait for each other, as for one head or one allowance of IOPS.",
+        origin=Origin("assumed", "an SSD serves them side by side"),
+    )
     sector_bytes: int = param(
         4096,
         "Writes are rounded out to this unit.",

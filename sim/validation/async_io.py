@@ -1,9 +1,8 @@
 """C: Andres Freund, pgsql-hackers, 2021, "Asynchronous and 'direct' IO support for PostgreSQL".
 
-His prototype also changed how data files are written, which is not modelled. Nothing is fitted.
+C1 is about the WAL alone, and nothing is fitted to it. `data_files.py` has C2 to C5.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,7 +10,8 @@ from models.devices import BlockProfile, load_profile
 from models.settings.config import Aio, Config, Run
 from models.settings.workloads import WORKLOADS
 from sim.common.workers import Workers
-from sim.validation.findings import Finding, crossing, holds, measure
+from sim.validation.data_files import data_files
+from sim.validation.findings import Finding, holds, measure
 
 _CLIENTS = (8, 32)
 #: The most that counts as "a little", and the least that counts as "about 4x".
@@ -21,7 +21,7 @@ _LITTLE, _ABOUT_FOUR = 1.25, 3.0
 def async_io(workers: Workers) -> Iterator[Finding]:
     """Asynchronous and direct I/O (Freund, 2021)"""
     yield from _transactions(workers)
-    yield from _copy(workers)
+    yield from data_files(workers)
 
 
 def _best_speedup(workers: Workers, device: BlockProfile) -> float:
@@ -62,36 +62,3 @@ def _transactions(workers: Workers) -> Iterator[Finding]:
         )
     what = "aio over stock, tpcb on ebs-gp3"
     yield Finding("C1", holds(cloud >= _ABOUT_FOUR), what, "about 4x", f"{cloud:.2f}x", note=note)
-
-
-def _copy(workers: Workers) -> Iterator[Finding]:
-    for name, published in (("nvme", (9.7, 11.4, 18.1)), ("sata-ssd", (3.0, 3.8, 4.7))):
-        stock = Config("stock", _disk(name), WORKLOADS["bulk-load"], 8, run=Run(transactions=96))
-        variants = [replace(stock, design="aio", aio=Aio(direct=each)) for each in (False, True)]
-        configs = [stock, *variants]
-        points = measure(workers, configs)
-        for n, what in enumerate(("buffered aio over stock", "direct over buffered aio")):
-            ahead = points[n + 1].beats(points[n])
-            yield Finding(
-                "C2",
-                holds(ahead),
-                f"COPY on {name}: {what}",
-                f"faster ({published[n + 1] / published[n]:.2f}x)",
-                f"{points[n + 1].tps / points[n].tps:.2f}x",
-                note="" if ahead else _needed_copy_rate(workers, configs[n], configs[n + 1]),
-            )
-
-
-def _needed_copy_rate(workers: Workers, slower: Config, faster: Config) -> str:
-    """Buffered AIO hides the copy into the page cache behind a sync, and direct I/O saves it."""
-
-    def leads(byte_ns: float) -> bool:
-        device = replace(_disk(slower.device.name), copy_bytes_per_s=1e9 / byte_ns)
-        pair = [replace(each, device=device) for each in (slower, faster)]
-        before, after = measure(workers, pair, 2)
-        return after.gain(before) > 0.05
-
-    byte_ns = crossing(leads, 0.1, 1.6, steps=3)
-    if math.isinf(byte_ns):
-        return "No speed of the page cache (device.copy) down to 0.6 GB/s gives it a lead of 5%."
-    return f"It would lead by 5% if the page cache took {1 / byte_ns:.1g} GB/s (device.copy)."

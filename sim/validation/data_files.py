@@ -83,7 +83,7 @@ def data_files(workers: Workers, costs: Data | None = None) -> Iterator[Finding]
                 error=error,
                 note=note if fitted else "",
             )
-    what = f"mean error of the {len(errors)} figures that are not fitted"
+    what = f"mean error of the other {len(errors)} figures"
     yield Finding("C2-C5", holds(mean(errors) <= _MEAN_TOLERANCE), what, "", f"{mean(errors):.1%}")
 
 
