@@ -20,12 +20,23 @@ MISSES = {
     "model reproduces only with small pages: try device.page_size=4KiB.",
     "C1": "Freund saw AIO gain about 4 times on cloud storage, far more than its WAL writes can "
     "give in the model: his prototype also changed the I/O of data files.",
-    "C2": "Freund saw buffered AIO speed up COPY, which the model does not reproduce.",
+    "C2": "Freund saw buffered AIO speed up COPY, which the model shows only with data.device set.",
+    "C3": "Where a drive was the limit, Freund's buffered writes of data files were 21 to 38% "
+    "slower than in the model, which lets write-back use all of its bandwidth.",
+    "C4": "Freund's pg_prewarm with direct AIO took 29% less time than in the model.",
 }
 #: What the section `engines` does not reproduce.
 ENGINES_MISS = (
     "On real Optane, the model fitted on one thread made MariaDB 21 to 41% too fast on 4 and 8 "
     "threads: take workload.cpu_per_txn from a run under load."
+)
+#: What is known of any point with data files, and of one whose tables are on a hard disk.
+DATA_FILES_MISS = (
+    "Data files are checked only against real scans, checkpoints and COPY, with a mean error of "
+    "14%. The known error that decides ties is the log's alone."
+)
+HARD_DISK_MISS = (
+    "The model seeks for every request to hdd, so sequential I/O there is far too slow."
 )
 
 
@@ -48,13 +59,23 @@ def known_misses(
     """
     optane = device_base.startswith("optane")
     huge_pages = settings.get("device.page_size") not in ("4KiB", 4096)
+    tables, script = settings.get("data.device", "none") != "none", settings.get("workload.script")
+    direct = bool(settings.get("data.direct"))
     applies = {
         "A2": design == "stock" and device_kind == "pmem" and clients > 2,
         "B5": design == "flush-per-insert" and optane,
         "B6": design == "mapped-file-switch" and optane and huge_pages,
         "C1": design == "aio" and device_base == "ebs-gp3",
-        "C2": design == "aio" and device_kind == "block" and settings.get("aio.direct") is False,
+        "C2": design == "aio"
+        and device_kind == "block"
+        and settings.get("aio.direct") is False
+        and not tables,
+        "C3": tables and not direct and script not in ("scan", "prewarm"),
+        "C4": tables and direct and script == "prewarm",
     }
     misses = [MISSES[item] for item, bears in applies.items() if bears]
+    if tables:
+        on = device_base if settings["data.device"] == "same" else settings["data.device"]
+        misses += [DATA_FILES_MISS, HARD_DISK_MISS] if on == "hdd" else [DATA_FILES_MISS]
     other_engine = settings.get("wal.page_size", 8192) not in ("8KiB", 8192)
     return [*misses, ENGINES_MISS] if other_engine and clients > 1 else misses

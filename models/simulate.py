@@ -100,6 +100,12 @@ def _replicate(
             plan = _whole_segments(config, plan, trial.log_bytes_per_txn)
             _check_length(config, plan)
     meter = _run(config, design, source, plan, seed, span)
+    while (
+        meter.data_backlog_grows and 4 * plan.transactions <= _MAX_UNASKED_TRANSACTIONS and not span
+    ):
+        warmup = plan.warmup + 2 * plan.transactions
+        plan = replace(plan, warmup=warmup, transactions=4 * plan.transactions)
+        meter = _run(config, design, source, plan, seed, span)
     if meter.backlog_grows and _only_the_writer_flushes(config, source):
         plan = _with_full_buffer(config, plan, meter.log_bytes_per_txn)
         meter = _run(config, design, source, plan, seed, span)
@@ -228,6 +234,7 @@ def _run(
         meter.columns |= built.columns()
     if tables:
         meter.columns |= tables.columns()
+        meter.data_backlog_grows = tables.unsettled
     if writer and config.workload.async_share:
         meter.columns |= writer.columns()
         meter.backlog_grows = writer.fell_behind

@@ -32,6 +32,8 @@ class Meter:
         self.columns: dict[str, float] = {}
         #: Whether the WAL writer's backlog may still have been growing when the run ended.
         self.backlog_grows = False
+        #: The same, for the writes to data files.
+        self.data_backlog_grows = False
 
     def start(self, records: int, wal_bytes: int) -> None:
         """The load is counted in order of starting, which is the same for every design."""

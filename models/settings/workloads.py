@@ -40,5 +40,5 @@ WORKLOAD_ORIGINS: dict[str, dict[str, Origin]] = {
     },
     "scan": {"cpu_per_txn_ns": Origin("assumed", "count(*) at 60 ns for a row", (1e5, 2e6))},
     "prewarm": {"cpu_per_txn_ns": Origin("assumed", "it looks at no row")},
-    "checkpoint": {"cpu_per_txn_ns": Origin("assumed", "no data checksums")},
+    "checkpoint": {"cpu_per_txn_ns": Origin("assumed", "it looks at no row")},
 }

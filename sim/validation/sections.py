@@ -13,6 +13,7 @@ from sim.common.terminal import aligned
 from sim.common.workers import Workers, open_workers
 from sim.config.plan import items
 from sim.validation.async_io import async_io
+from sim.validation.cold_scans import cold_scans
 from sim.validation.engines import engines
 from sim.validation.findings import Finding
 from sim.validation.mapped_files import mapped_files
@@ -29,6 +30,7 @@ SECTIONS: dict[str, Callable[[Workers], Iterable[Finding]]] = {
     "patched": patched,
     "optane": optane,
     "engines": engines,
+    "scans": cold_scans,
     "A": mapped_files,
     "B": nv_buffer,
     "C": async_io,

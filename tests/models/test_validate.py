@@ -12,7 +12,7 @@ import sim
 from models import accuracy
 from models.settings.config import MIB, Run
 from models.simulate import simulate
-from sim.validation import async_io, findings, mapped_files, nv_buffer
+from sim.validation import findings, mapped_files, nv_buffer
 from sim.validation.sections import run_sections, section_text
 
 FIT, BUILT_IN, YES, NO = "fitted", "by construction", "predicted", "not reproduced"
@@ -34,7 +34,14 @@ STATUSES = {
         *(("B1", YES), ("B2", YES), ("B2", NO), ("B3", YES), ("B4", BUILT_IN)),
         *(("B5", NO), ("B6", NO), ("B6", YES)),
     ],
-    "C": [("C1", YES), ("C1", NO), *[("C2", NO), ("C2", YES)] * 2],
+    "C": [
+        *(("C1", YES), ("C1", NO)),
+        *[("C3", status) for status in (YES, YES, FIT, NO, NO, FIT)],
+        *[("C4", status) for status in (YES, YES, FIT, YES, YES, NO)],
+        *[("C5", status) for status in (YES, FIT, *[YES] * 8)],
+        *[("C2", status) for status in (YES, YES, FIT, NO, NO, YES)],
+        ("C2-C5", YES),
+    ],
 }
 
 
@@ -50,7 +57,7 @@ def short_runs(monkeypatch):
         return simulate(replace(config, run=run), seed, lambda *span: None)
 
     monkeypatch.setattr(findings, "simulate", shortened)
-    for module in (async_io, mapped_files, nv_buffer):
+    for module in (mapped_files, nv_buffer):
         monkeypatch.setattr(module, "crossing", lambda passed, low, high, steps=0: high)
 
 

@@ -99,7 +99,9 @@ def plot_time_split(
     title = "Time spent logging" if logging_only else "Where a transaction's time goes"
     figure, panels = _bar_panels(results, clients, title)
     names = PART_NAMES | {
-        "other": PART_NAMES["other"] + ",\nstandby" * ("standby_wait_us" in results)
+        "other": PART_NAMES["other"]
+        + ",\nstandby" * ("standby_wait_us" in results)
+        + ",\ndata files" * ("data_us" in results)
     }
     segments = {f"{part}_us": charts.Segment(names[part], _PART_COLOURS[part]) for part in parts}
     charts.stack_bars(figure, panels, segments)

@@ -175,6 +175,11 @@ class Entry:
         if self.waits_for_apply and self.row.get("standby_replay_load", 0) >= _SATURATED:
             return "standby's replay", "it is one process, and every commit waits for it"
         shares = {part: self.share(part) - self.standby_share * (part == "other") for part in PARTS}
+        data_share = float(self.row.get("data_us", 0) / self._served_us)
+        if data_share > 0:
+            shares["other"] -= data_share
+            if data_share > max(self.standby_share, self.share(*LOGGING_PARTS), *shares.values()):
+                return "data files", f"their I/O is {min(1, data_share):.0%} of a transaction"
         if self.standby_share > max(shares.values()):
             return "standby", f"waiting for it is {self.standby_share:.0%} of a transaction"
         largest = max((p for p in PARTS if p not in LOGGING_PARTS), key=shares.__getitem__)

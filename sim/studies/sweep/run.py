@@ -70,10 +70,11 @@ def load_plan(config: File | None, flags: Plan) -> Plan:
     """A config file, or a shipped one by name, with the flags on top."""
     plan = flags if config is None else read_plan(config, AXES, SECTIONS).overridden_by(flags)
     given = [key for key, each in plan.settings.items() if each.column]
-    idle = [key for key in given if key.startswith(("standby.", "replay."))]
-    if idle and "standby.wait" not in plan.settings:
-        text = f"warning: no effect unless standby.wait is set: {', '.join(idle)}"
-        return replace(plan, notes=(*plan.notes, text))
+    for switch, sections in (("standby.wait", ("standby.", "replay.")), ("data.device", "data.")):
+        idle = [key for key in given if key.startswith(sections)]
+        if idle and switch not in plan.settings:
+            text = f"warning: no effect unless {switch} is set: {', '.join(idle)}"
+            plan = replace(plan, notes=(*plan.notes, text))
     return plan
 
 
