@@ -152,6 +152,7 @@ FIRST_TIERS: list[TierOfLosses] = [
     (f"of the blocks that are being synced, {_ONE}", lambda p: _one(p, p.being_synced, _block)),
     (f"of the calls since the last sync or output, {_ONE}", lambda p: _one(p, p.latest, _call)),
     (f"of the sectors that are being synced, {_ONE}", lambda p: _one(p, p.being_synced, _sector)),
+    (f"of the sectors since the last sync or output, {_ONE}", lambda p: _one(p, p.latest, _sector)),
     (f"of all unsynced calls, {_ONE}", lambda p: _one(p, p.changes, _call)),
     (f"of all unsynced blocks, {_ONE}", lambda p: _one(p, p.changes, _block)),
     (f"of all unsynced sectors, {_ONE}", lambda p: _one(p, p.changes, _sector)),

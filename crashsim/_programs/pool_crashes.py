@@ -32,6 +32,10 @@ _WORD_BYTES, _PAGE_BYTES = 8, 4096
 #: The emulator's tiers with one stray beside none and all; and those with one anywhere or two.
 _FIRST_TIERS, _ALL_TIERS = 4, 10
 _MAX_BATCH = 4096
+_UNDO_LOG_HINT = (
+    "If that store is in a libpmemobj transaction, its range lacks a pmemobj_tx_add_range, which "
+    "has it undone after a crash and flushed at the commit."
+)
 #: The emulator's names for the recorder's events, where they differ.
 _KINDS = {"clwb": "flush", "clflushopt": "flush", "locked": "cas", "output": "ack"}
 _STORES = ("store", "ntstore")
@@ -218,7 +222,8 @@ class PoolCrashes:
         # On the whole pool, so that the text has the true offsets.
         region, _ = _run(self._operations, self._initial.base, self._model)
         whole = b"".join(chunk for _, chunk in self._file(image).chunks())
-        return image, _explain(region, clock, whole, is_needed)
+        text = _explain(region, clock, whole, is_needed)
+        return image, f"{text}\n{_UNDO_LOG_HINT}" if whole.startswith(b"PMEMOBJ\0") else text
 
 
 def _differences(image: bytes, other: bytes) -> _Words:

@@ -338,7 +338,7 @@ def test_the_later_tiers_hold_only_legal_images_and_the_sample_reaches_all(model
     *_, everything = crashes.tiers(10**6, Random(0))
     legal = {image.key for image in everything.images}
     *tiers, sample = crashes.tiers(0, Random(0))
-    assert (len(tiers), sample.name) == (9, None)
+    assert (len(tiers), sample.name) == (10, None)
     assert {image.key for tier in tiers for image in tier.images} <= legal
     undrawn = set(legal)
     for image in islice(sample.images, 50_000):

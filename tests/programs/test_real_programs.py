@@ -46,6 +46,7 @@ def test_a_transaction_fails_only_without_its_add_range(
     else:
         assert ended.code == 1
         assert f"at bank.c:{line} in transfer" in ended.out.split("\n\n")[1]
+        assert "pmemobj_tx_add_range" in ended.out
 
 
 @pytest.mark.parametrize(("synchronous", "code"), [("EXTRA", 0), ("FULL", 1)])
