@@ -150,6 +150,9 @@ class _Recorded(Design):
         ctx.begin_record(size_bytes := self._size_bytes())
         end = yield from self._design.insert(ctx, size_bytes)
         ctx.end_record()
+        if self.log.config.has_wal_writer:
+            # The writer commits up to the latest insert, and must not learn of one before it ends.
+            yield from ctx.catch_up()
         self._ends.setdefault(ctx, []).append(end)
         return end
 

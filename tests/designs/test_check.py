@@ -229,6 +229,11 @@ def test_the_shipped_examples_are_safe(variant, name):
     assert not sim.check_design(variant(text=example(name)), runs=26).warnings
 
 
+def test_the_wal_writer_flushes_only_inserts_that_have_ended(variant):
+    path = variant(text=example("log_per_worker"))
+    assert sim.check_design(path, settings={"wal.writer": "on"}, runs=34, seed=44).all_states
+
+
 EACH_LOG = """    def recover(self, image):
         return [image.intact_end(log.start) for log in self.logs]
 
