@@ -135,6 +135,15 @@ def test_a_class_is_varied_with_its_settings_until_it_changes(quick):
         sim.sensitivity(results, jobs=1)
 
 
+def test_show_prints_a_design_as_a_config_with_its_own_settings(quick):
+    Path("tail.py").write_text(
+        SOURCE.replace("    needs_pmem", "    durable = False\n    needs_pmem")
+    )
+    Path("my.toml").write_text(sim.show("tail.py").replace("true", "[true, false]"))
+    assert quick("my.toml", design=None)["design.flush_tail"].tolist() == [True, False]
+    assert "design.flush_tail" in sim.show("my.toml")
+
+
 def test_an_error_in_a_class_names_its_line(quick):
     design = cell(SOURCE.replace("value=self.tail", "value=1 // 0"))["Tail"]
     assert f"<cell 1>, line {TAIL_LINE}: ZeroDivisionError" in quick(design=design)["error"][0]

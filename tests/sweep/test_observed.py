@@ -89,6 +89,12 @@ def test_evidence_reads_back_as_it_was_written():
     assert read_plan("a.toml", (), ()).evidence == evidence
 
 
+def test_show_keeps_the_evidence():
+    Path("shown.toml").write_text(sim.show(config(100, 'warnings = ["doubt"]')))
+    assert sim.show("shown.toml").count("doubt") == 1
+    assert "[observed]\ntps = 100" in sim.show("shown.toml")
+
+
 def test_a_poor_fit_travels_into_the_report_with_its_ranges(quick):
     runs = {"workload": "insert-1k", "scale": None, "cores": 4, "commit_delay_us": 0, "clients": 1}
     runs = pd.DataFrame(runs | {"sync_us": [8000], "tps": 5000, "note": "007"}, index=["first"])
