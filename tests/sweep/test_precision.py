@@ -59,3 +59,8 @@ def test_where_a_point_stops_depends_neither_on_workers_nor_on_other_points():
 def test_a_given_length_or_a_state_that_builds_up_is_never_cut_short(settings, replications):
     (point,), _ = make_points(from_arguments({"design": "stock", "clients": 1}, settings))
     assert stopping_rule(point.job, replications) is None
+
+
+def test_a_design_that_may_have_a_buffer_to_fill_is_never_cut_short(design_file):
+    points, _ = make_points(from_arguments({"design": [design_file(), "stock"], "clients": 1}, {}))
+    assert [stopping_rule(point.job, 4) is None for point in points] == [True, False]

@@ -1,5 +1,6 @@
 """How long a sweep simulates a point: in short batches, until it reaches `run.precision`."""
 
+from models.designs import DESIGNS
 from models.server.transactions import CPU_GROUP, Source
 from models.settings.config import Run
 from models.simulate import default_transactions
@@ -23,7 +24,9 @@ def stopping_rule(job: Job, replications: int) -> StoppingRule | None:
     config, run = job.config, job.config.run
     # A backlog, a standby's lag and a checkpoint's wave of page images all need time to show.
     evolves = config.workload.rate_per_s or config.standby.wait != "off" or run.from_checkpoint
-    if run.transactions or not run.precision or replications < 2 or evolves:
+    # So may a user's design: a short batch would never fill a buffer that it drains too slowly.
+    unknown = config.design not in DESIGNS
+    if run.transactions or not run.precision or replications < 2 or evolves or unknown:
         return None
     full = default_transactions(config)
     length = max(int(full * _BATCH_SHARE), _MIN_BATCH, _MIN_BATCH_PER_CLIENT * config.clients)
