@@ -14,6 +14,7 @@ from sim.common.errors import InputError
 from sim.common.terminal import printable
 from sim.common.text import read_text
 from sim.common.units import parse_count
+from sim.config.design_settings import PREFIX, own_settings, resolved
 from sim.config.grid import Part
 from sim.config.plan import Choice, File, Plan, from_arguments
 from sim.config.points import AXES, SECTIONS, make_points, make_setups
@@ -58,7 +59,8 @@ def show(
         path = SHIPPED_CONFIGS.get(config, Path(config))
         plan = read_plan(path, AXES, SECTIONS).overridden_by(plan)
         points, _ = make_points(plan)
-        if len({id(point.setup) for point in points}) > 1 and not (asked or settings):
+        own = any(key.startswith(PREFIX) for key in plan.settings)
+        if (own or len({id(point.setup) for point in points}) > 1) and not (asked or settings):
             # A config with several devices or values has no single resolved form: print it as is.
             return read_text(path)
     return _settings_text(plan, sections if asked and config is None else SECTIONS)
@@ -76,7 +78,7 @@ def _settings_text(plan: Plan, sections: Sequence[str]) -> str:
     }
     numbers = {"seed": plan.seed, "replications": plan.replications}
     top |= {key: value for key, value in numbers.items() if value is not None}
-    return document(parts, top, [_HEADING])
+    return document(parts, top, [_HEADING], plan.evidence)
 
 
 def _with_totals(part: Part) -> Part:
@@ -92,7 +94,10 @@ def _design_text(name: str) -> str:
     module = inspect.getmodule(design)
     steps = inspect.getdoc(module) if module else None
     lines = "\n\n".join(filter(None, [inspect.getdoc(design), steps])).splitlines()
-    return document({}, {"design": name}, lines)
+    own = own_settings(design)
+    lines += [f"{key}: {each.spec.doc}" for key, each in own.items() if each.spec.doc]
+    defaults = {f"settings.{key}": value for key, value in resolved(design, ()).items()}
+    return document({}, {"design": name, **defaults}, lines)
 
 
 def _kind_of(name: str) -> str:
