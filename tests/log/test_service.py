@@ -3,6 +3,8 @@
 import itertools
 import math
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -113,12 +115,37 @@ def test_several_buffers_make_one_record():
     assert list(wal.records()) == [(lsns[0], b"abc"), (lsns[1], b"")]
 
 
-@pytest.mark.parametrize("call", [Wal.append_batch, Wal.append_vectored])
-@pytest.mark.parametrize("item", [b"", b"again"])
-def test_an_endless_iterator_is_too_large(call, item):
-    wal = Wal.create(Region(4096))
-    items = itertools.repeat(item, 10**6)
+@pytest.mark.parametrize(
+    ("call", "item", "size_bytes", "most_taken"),
+    [
+        (Wal.append_batch, b"", 4096, 4096),
+        (Wal.append_batch, b"again", 4096, 4096),
+        (Wal.append_vectored, b"again", 4096, 4096),
+        (Wal.append_vectored, b"", 4096, 2**20 + 1),
+        (Wal.append_vectored, b"a", 8 << 20, 2**20 + 1),
+    ],
+)
+def test_an_endless_iterator_is_too_large(call, item, size_bytes, most_taken):
+    wal = Wal.create(Region(size_bytes))
+    items = itertools.repeat(item, 10**7)
     with pytest.raises(rust_core.TooLarge):
         call(wal, items)
-    assert items.__length_hint__() > 10**6 - 4096
+    assert items.__length_hint__() >= 10**7 - most_taken
     assert wal.end_lsn == wal.start_lsn
+
+
+@pytest.mark.parametrize(
+    ("policy", "kept"), [("flush-per-insert", 2), ("flush-per-commit", 2), ("streaming", 1)]
+)
+def test_a_killed_process_loses_only_records_that_were_staged(tmp_path, policy, kept):
+    program = """
+import os, signal, sys, rust_core
+wal = rust_core.Wal.create(sys.argv[1], 8192, sys.argv[2])
+wal.append_and_commit(b"committed")
+wal.append(b"appended")
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+    killed = subprocess.run([sys.executable, "-c", program, tmp_path / "log", policy], check=False)
+    assert killed.returncode == -signal.SIGKILL
+    found = [data for _, data in Wal.open(tmp_path / "log").records()]
+    assert found == [b"committed", b"appended"][:kept]

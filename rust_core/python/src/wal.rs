@@ -14,6 +14,9 @@ use crate::target::{_with_log_format_1, Emulated, Open, Target};
 
 /// How long a wait may keep Python from handling a signal, such as Ctrl-C.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+/// The most buffers that one record may consist of. Its size alone would allow an endless iterator
+/// of short ones to take many times the log's capacity in memory.
+const MAX_PARTS: usize = 1 << 20;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyWal>()?;
@@ -139,7 +142,7 @@ impl PyWal {
     /// Appends one record that consists of several buffers, and returns its LSN.
     fn append_vectored(&self, py: Python<'_>, parts: &Bound<'_, PyAny>) -> PyResult<u64> {
         let max_bytes = with_log!(self, py, wal => wal.max_record_bytes())?;
-        let parts = buffers(parts, "the record", max_bytes, |len| len)?;
+        let parts = buffers(parts, "the record", MAX_PARTS, max_bytes, |len| len)?;
         let parts: Vec<_> = parts.iter().map(PyBytesMethods::as_bytes).collect();
         let lsn = with_log!(self, py, wal => wal.append_vectored(&parts))?;
         Ok(lsn.map_err(to_py)?.into())
@@ -148,7 +151,7 @@ impl PyWal {
     /// Appends records that a crash keeps all or none of, and returns their LSNs.
     fn append_batch(&self, py: Python<'_>, records: &Bound<'_, PyAny>) -> PyResult<Vec<u64>> {
         let max_bytes = with_log!(self, py, wal => wal.ring_bytes())?;
-        let records = buffers(records, "the batch", max_bytes, footprint_bytes)?;
+        let records = buffers(records, "the batch", usize::MAX, max_bytes, footprint_bytes)?;
         let payloads: Vec<_> = records.iter().map(PyBytesMethods::as_bytes).collect();
         let lsns = with_log!(self, py, wal => wal.append_batch(&payloads))?.map_err(to_py)?;
         Ok(lsns.into_iter().map(u64::from).collect())
@@ -305,10 +308,11 @@ impl PyWal {
 }
 
 /// The buffers of an iterable, which may be endless. Each counts as `size_bytes` of its length, and
-/// more than `max_bytes` in all are refused at once.
+/// more than `max_count` of them, or `max_bytes` in all, are refused at once.
 fn buffers<'py>(
     iterable: &Bound<'py, PyAny>,
     what: &str,
+    max_count: usize,
     max_bytes: usize,
     size_bytes: fn(usize) -> usize,
 ) -> PyResult<Vec<Bound<'py, PyBytes>>> {
@@ -316,12 +320,14 @@ fn buffers<'py>(
     for buffer in iterable.try_iter()? {
         let buffer = bytes(&buffer?)?;
         total_bytes += size_bytes(buffer.as_bytes().len());
-        if total_bytes.max(buffers.len()) > max_bytes {
+        if total_bytes > max_bytes {
             return Err(TOO_LARGE.new_err(format!(
-                "{what} is too large: its first {} buffers take {total_bytes} bytes, and this log \
-                 takes at most {max_bytes} at once",
-                buffers.len() + 1
+                "{what} takes {total_bytes} bytes or more: this log takes at most {max_bytes} at once"
             )));
+        }
+        if buffers.len() == max_count {
+            let message = format!("{what} has more than {max_count} parts: join some of them");
+            return Err(TOO_LARGE.new_err(message));
         }
         buffers.push(buffer);
     }

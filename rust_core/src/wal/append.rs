@@ -117,6 +117,11 @@ impl<M: Medium> Wal<M> {
         if commit || self.policy == Policy::FlushPerInsert {
             return self.persist_own(range);
         }
+        if self.policy != Policy::Streaming {
+            // Without this a crash of the process alone loses the record, which the page cache
+            // would have kept.
+            self.medium.write_out_buffered()?;
+        }
         self.progress.leave_pending(Pending { range, staged });
         Ok(())
     }

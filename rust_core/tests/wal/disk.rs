@@ -5,17 +5,22 @@ use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-use pmwal::{Durability, Policy, Wal};
+use pmwal::{Durability, Mapped, Medium, Policy, Wal};
 use tempfile::TempDir;
 
 const CAPACITY_BYTES: usize = 24 << 20;
 const RECORD: [u8; 256] = [0xA5; 256];
 
-/// Linux's count of what this thread has made dirty.
-fn written_bytes() -> Option<u64> {
+/// One of Linux's counts of this thread's input and output.
+fn io_count(name: &str) -> Option<u64> {
     let counters = fs::read_to_string("/proc/thread-self/io").ok()?;
     let mut lines = counters.lines();
-    lines.find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok())
+    lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")?.parse().ok())
+}
+
+/// What this thread has made dirty.
+fn written_bytes() -> Option<u64> {
+    io_count("write_bytes")
 }
 
 /// A folder whose file system counts a synced overwrite of a few bytes as one page.
@@ -100,4 +105,14 @@ fn large_folios_that_come_back_under_an_open_log_are_noticed() {
     read_from_cold(&path);
     bytes_of_a_commit(&wal);
     assert!(bytes_of_a_commit(&wal) <= 8192);
+}
+
+#[test]
+fn a_file_that_is_mapped_again_is_read_from_the_disk() {
+    let folder = folder_or_skip!();
+    let path = folder.path().join("data");
+    fs::write(&path, [7; 1 << 16]).unwrap();
+    let before_bytes = io_count("read_bytes").unwrap();
+    assert!(Mapped::open(&path).unwrap().equals(0, &[7; 1 << 16]));
+    assert!(io_count("read_bytes").unwrap() - before_bytes >= 1 << 16);
 }

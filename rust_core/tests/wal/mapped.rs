@@ -33,6 +33,8 @@ fn loads_see_every_store_and_the_file_keeps_them() {
     }
     mapped.store(SIZE - 4, b"last");
     expected[SIZE - 4..].copy_from_slice(b"last");
+    // With no fence, as a crash of the process would leave it.
+    assert!(std::fs::read(&path).unwrap() == expected);
     drop(mapped);
     assert!(image_of(&Mapped::open(&path).unwrap()) == expected);
 }

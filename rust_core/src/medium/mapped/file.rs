@@ -53,11 +53,6 @@ impl LogFile {
         self.file.sync_data()
     }
 
-    /// False in a forked child, which shares the lock but must leave the file alone.
-    pub(super) fn is_ours(&self) -> bool {
-        self.locked_by_pid == std::process::id()
-    }
-
     pub(crate) fn as_file(&self) -> &File {
         &self.file
     }
@@ -67,7 +62,7 @@ impl Drop for LogFile {
     fn drop(&mut self) {
         // A forked child shares the lock. Closing alone would leave it held until the child exits,
         // and the child must not release its parent's.
-        if self.is_ours() {
+        if self.locked_by_pid == std::process::id() {
             let _ = self.file.unlock();
         }
     }

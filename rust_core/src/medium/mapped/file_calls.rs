@@ -1,8 +1,8 @@
 //! Stores and fences on a file that is not on persistent memory: `pwrite` and `fdatasync`.
 //!
 //! A store through the mapping would cost a page fault after every sync, and write back its whole
-//! folio. So stores gather in a buffer, and a fence writes each run of adjacent bytes with one call.
-//! Loads still use the mapping, which shows the same page cache.
+//! folio. So stores gather in a buffer until a fence or the end of an append, and each run of adjacent
+//! bytes is written with one call. Loads still use the mapping, which shows the same page cache.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -92,6 +92,7 @@ impl FileCalls {
     }
 
     /// Hands every store to the kernel.
+    #[inline(never)]
     pub fn write_out(&self, target: Target) -> io::Result<()> {
         let mut buffer = self.lock();
         buffer.write_out(target);
@@ -143,6 +144,19 @@ impl Buffer {
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_load_sees_the_buffered_stores_in_their_order() {
+        let file = &tempfile::tempfile().unwrap();
+        file.set_len(8).unwrap();
+        let mapping = &Mapping::new(file).unwrap();
+        let (calls, target) = (FileCalls::default(), Target { mapping, file });
+        for (offset, data) in [(4, "aaaa"), (2, "bbb"), (0, "c"), (1, "d")] {
+            calls.store(target, offset, data.as_bytes());
+        }
+        calls.before_load(target, 0, 8);
+        assert_eq!(mapping.read(0, 8, <[u8]>::to_vec), b"cdbbbaaa");
+    }
 
     #[test]
     fn a_write_that_fails_inside_a_store_fails_every_later_fence() {

@@ -78,13 +78,17 @@ impl Mapped {
         create().map_err(Error::at(path))
     }
 
-    /// Maps all of an existing file, and allocates any holes in it.
+    /// Maps all of an existing file, and allocates any holes in it. Loads read the disk anew, since
+    /// after a failed write the page cache can hold bytes that the disk never got.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let open = || {
             let file = LogFile::open(path)?;
             let size_bytes = file.as_file().metadata()?.len();
-            Ok(Self::of_existing(file, path, size_bytes, false)?.with_exclusion())
+            let mapped = Self::of_existing(file, path, size_bytes, false)?;
+            // Recovery may only flush what it finds, and then take it for durable.
+            mapped.forget_cached(0..mapped.size_bytes());
+            Ok(mapped.with_exclusion())
         };
         open().map_err(Error::at(path))
     }
@@ -188,7 +192,14 @@ impl Mapped {
         let _alone = (self.exclusion.as_ref())
             .map(|lock| lock.write().unwrap_or_else(PoisonError::into_inner));
         match &self.persist {
-            Persist::Sync(calls) => calls.store(self.target(), offset, data),
+            Persist::Sync(calls) => {
+                calls.store(self.target(), offset, data);
+                // Only a log says when its stores must leave the buffer. The next fence reports a
+                // failure.
+                if self.exclusion.is_some() {
+                    _ = calls.write_out(self.target());
+                }
+            }
             Persist::Flush(cache) => {
                 self.mapping.write(offset, data);
                 if then_flush {
@@ -209,17 +220,6 @@ fn warn_of_forced_flushes(path: &Path) {
              persistent memory nor in memory: a power cut can lose its commits"
         );
     });
-}
-
-impl Drop for Mapped {
-    /// Stores outlive a mapping, so buffered ones go to the page cache. Nothing is synced.
-    fn drop(&mut self) {
-        if let Persist::Sync(calls) = &self.persist
-            && self.file.is_ours()
-        {
-            _ = calls.write_out(self.target());
-        }
-    }
 }
 
 impl Medium for Mapped {
@@ -267,6 +267,14 @@ impl Medium for Mapped {
                 Ok(())
             }
             Persist::Sync(calls) => calls.fence(self.target()),
+        }
+    }
+
+    #[inline]
+    fn write_out_buffered(&self) -> io::Result<()> {
+        match &self.persist {
+            Persist::Flush(_) => Ok(()),
+            Persist::Sync(calls) => calls.write_out(self.target()),
         }
     }
 
