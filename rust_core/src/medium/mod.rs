@@ -94,6 +94,13 @@ pub trait Medium: Send + Sync {
         self.fence()
     }
 
+    /// Makes earlier stores outlive the process. Only the file under a log holds any back.
+    #[doc(hidden)]
+    #[inline]
+    fn write_out_buffered(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// The [`checksum`] of a range. The crash search assumes that the caller only compares it with
     /// a stored checksum, and that torn contents never match.
     #[track_caller]
