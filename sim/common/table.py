@@ -14,6 +14,8 @@ MAX_LINES = 2_000_000
 MAX_CELLS = 20_000_000
 #: A spreadsheet's width.
 MAX_COLUMNS = 16_384
+#: The labels of a spreadsheet's rows that sum up the others.
+SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "median"}
 _MAX_TITLE_LINES = 200
 #: What a spreadsheet saves for a formula that failed. It looks like a comment, and is a cell.
 _SHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
@@ -73,15 +75,22 @@ def _rows(path: Path, text: str, separator: str, first_line: int) -> dict[int, l
             cells = [cell.strip() for cell in raw]
             if any("\n" in cell and _holds_row(cell, separator) for cell in cells):
                 raise line_error(path, line, "a quotation mark is not closed")
-            joined = "".join(cells)
-            # A row may start with "#1", but has at least five cells.
-            is_comment = joined.startswith(("#", "```")) and sum(map(bool, cells)) < 5
-            if joined.strip("-:+= ") and (not is_comment or _SHEET_ERROR.fullmatch(cells[0])):
+            is_rule = not "".join(cells).strip("-:+= ")
+            if not is_rule and not _is_comment(cells):
                 rows[line] = cells
             line = first_line + reader.line_num
     except csv.Error as error:
         raise line_error(path, line, f"{error}; is a quotation mark not closed?") from None
     return rows
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A row may start with `#` too, but it has five cells, or a number after a label like `#12`."""
+    joined = "".join(cells)
+    if not joined.startswith(("#", "```")) or _SHEET_ERROR.fullmatch(cells[0]):
+        return False
+    is_labelled = re.match(r"#\w", joined) and any(cell.isdigit() for cell in cells)
+    return sum(map(bool, cells)) < 5 and not is_labelled
 
 
 def _holds_row(cell: str, separator: str) -> bool:

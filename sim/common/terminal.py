@@ -28,6 +28,10 @@ def printable(text: str, keep: str = "") -> str:
 
 def note(text: str) -> None:
     """Tell the user something that is not a result."""
+    # Our own line breaks stay, but not one inside a name on the command line.
+    for name in re.split("[/,=]", "/".join(sys.argv[1:])):
+        if "\n" in name:
+            text = text.replace(name, printable(name))
     print(printable(text, keep="\n\t"), file=sys.stderr, flush=True)
 
 

@@ -14,9 +14,9 @@ MAX_LINE_CHARS = 32 << 20
 _BLOCK_CHARS = 1 << 20
 
 #: A few accented letters cannot tell one code page from another, so only one is a candidate.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-#: A terminal's colours and DOS's end-of-file mark. They do not make a file binary.
-_HARMLESS_CONTROLS = bytes.maketrans(b"\x1b\x1a", b"  ")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+#: The control characters of a recorded terminal, and DOS's end-of-file mark.
+_CONTROLS_AS_SPACES = bytes.maketrans(b"\a\b\n\f\x0e\x0f\x1a\x1b", b" " * 8)
 #: What users give by mistake, by its first bytes.
 _MISTAKES = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save the sheet as CSV",
@@ -44,8 +44,7 @@ def read_text(path: Path, notes: list[str] | None = None, max_bytes: int | None 
     with _open(path, max_bytes + 1) as (data, stream):
         if len(data) > max_bytes:
             raise InputError(f"{path} holds more than {max_bytes >> 20} MiB, the limit here")
-        stream.reconfigure(newline="")
-        text = _refuse_zeros(path, stream.read())
+        text = _refuse_zeros(path, data.decode(stream.encoding, "replace"))
     if notes is not None and not stream.encoding.lower().startswith("utf"):
         notes.append(
             f"warning: {path} is not Unicode and was read as {stream.encoding}. "
@@ -107,14 +106,16 @@ def _open(path: Path, head_bytes: int) -> Iterator[tuple[bytes, io.TextIOWrapper
             head = data.read(head_bytes)
             data.seek(0)
             encoding = chardet.detect(
-                head.translate(_HARMLESS_CONTROLS),
+                # Neither those nor a first word such as "MZ-V8P1T0" may pass for a binary format.
+                head.translate(_CONTROLS_AS_SPACES).lower(),
                 max_bytes=head_bytes,
                 include_encodings=_ENCODINGS,
             )["encoding"]
             if not head or encoding is None or head.startswith(tuple(_MISTAKES)):
                 raise InputError(f"{path} is {_describe_non_text(head)}")
-            # Bytes that cannot be decoded are in prose, if anywhere: the figures are ASCII.
-            with io.TextIOWrapper(data, encoding, "replace") as stream:
+            # A file that starts as ASCII may go on as UTF-8. Bytes that cannot be decoded are in
+            # prose, if anywhere: the figures are ASCII.
+            with io.TextIOWrapper(data, encoding.replace("ascii", "utf-8"), "replace") as stream:
                 yield head, stream
     except InputError:
         raise

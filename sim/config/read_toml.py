@@ -30,8 +30,9 @@ from sim.inputs import WORKLOAD_KINDS, recognise
 CONFIG_FORMAT = 1
 SHIPPED_CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob("shipped/*.toml"))}
 
-#: tomllib reads about this much in a second.
-MAX_TOML_CHARS = 1 << 20
+#: tomllib reads about this much in a second. Items are lines, values and the parts of keys.
+MAX_TOML_CHARS = 8 << 20
+MAX_TOML_ITEMS = 250_000
 #: tomllib's time and memory grow with the square of a key's parts, and Python refuses long numbers.
 _EXCESSES = {
     r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""": (
@@ -50,9 +51,12 @@ _IDENTITY_KEYS = ("name", "base", "kind", "description", "format")
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's table, after a check of its format."""
     text = read_text(path)
-    if len(text) > MAX_TOML_CHARS:
+    if len(text) > MAX_TOML_CHARS or sum(map(text.count, "\n,.[{\\")) > MAX_TOML_ITEMS:
         _refuse_other_kinds(path)
-        raise InputError(f"{path} holds more than {MAX_TOML_CHARS >> 20} MiB, the limit for TOML")
+        raise InputError(
+            f"{path} holds more than {MAX_TOML_CHARS >> 20} MiB, or {MAX_TOML_ITEMS:,} lines and "
+            "values, the limit for TOML"
+        )
     for pattern, excess in _EXCESSES.items():
         if match := re.search(pattern, text):
             raise line_error(path, text.count("\n", 0, match.start()) + 1, f"{excess}, the limit")

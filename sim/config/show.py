@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
 from models.designs import DESIGNS, load_design
@@ -137,7 +138,7 @@ def _kind_of_toml(path: Path) -> str:
     base = path.parent / str(table.get("base", ""))
     is_device = (
         str(table.get("kind", BLANK_WORKLOAD)).lower() != BLANK_WORKLOAD
-        or table.get("base") in PROFILE_NAMES
+        or get_close_matches(str(table.get("base", "")).lower(), PROFILE_NAMES, cutoff=0.8)
         or (os.path.isfile(base) and inputs.recognise(base) in ("pg_test_fsync", "fio"))
     )
     return "device" if is_device else "workload"

@@ -46,8 +46,11 @@ _TWO = re.compile(
 )
 #: A method that beats fdatasync by this factor probably does not flush the drive's cache.
 _IMPLAUSIBLE_GAIN = 5
-#: One run prints 2 KB.
-_MAX_BYTES = 1 << 20
+#: One run prints 2 KB, but may be part of a longer log.
+_MAX_BYTES = 8 << 20
+_MAX_LINES = 100_000
+#: Two writes take from this much of the time of one to this much, with noise.
+_TWO_WRITES_RANGE = (0.8, 2.5)
 #: Faster than any disk: a memory file system, or syncs that are ignored.
 _SUSPICIOUS_NS = 8000
 #: The two tables differ by about this much from noise alone.
@@ -67,8 +70,11 @@ class _Table:
 
 def read_pg_test_fsync(path: Path, row: str | None = None) -> tuple[BlockProfile, list[str]]:
     """A disk on which one page's write and sync take the time of `row`, and notes for the user."""
+    text = read_text(path, max_bytes=_MAX_BYTES)
+    if text.count("\n") > _MAX_LINES:
+        raise InputError(f"{path} has over {_MAX_LINES:,} lines, the limit for pg_test_fsync")
     unread: list[str] = []
-    tables, unsynced_ns = _parse(path, read_text(path, max_bytes=_MAX_BYTES), unread)
+    tables, unsynced_ns = _parse(path, text, unread)
     one = {name: time_ns for name, time_ns in tables[0].times_ns.items() if time_ns}
     two = {name: t for table in tables[1:] for name, t in table.times_ns.items() if t}
     method = _choose(path, one, row)
@@ -87,6 +93,11 @@ def read_pg_test_fsync(path: Path, row: str | None = None) -> tuple[BlockProfile
         origin = Origin("fitted", why, (round(rate / 2), round(rate * 4)))
         profile = with_values(profile, origin, write_bandwidth_bytes_per_s=rate)
     notes = _notes(path, profile, one, method, page_bytes, chosen=row is not None)
+    if two and not tables[1].heading:
+        notes.append(
+            f"warning: {path}, line {tables[1].line}: these rows have no heading, and are taken as "
+            "the table for two writes. If they are another run, keep one run in each file."
+        )
     return profile, notes + unread[:5] + _cautions(path, one, method)
 
 
@@ -156,13 +167,20 @@ def _one_run(path: Path, tables: list[_Table]) -> list[_Table]:
         cause = "this table is for two writes; the first table, for one write, is missing"
         raise line_error(path, first.line, cause)
     for index, table in enumerate(tables[1:], 1):
-        # Only its heading tells the table for two writes from another run's first table.
-        differs = first.heading and table.heading not in ("", first.heading)
-        if index > 1 or not (
-            _TWO.search(table.heading) or (differs and "one " not in table.heading)
-        ):
+        if index > 1 or not _is_for_two_writes(table, first):
             raise _second_run(path, table.line)
     return tables
+
+
+def _is_for_two_writes(table: _Table, first: _Table) -> bool:
+    """Whether `table` belongs to the run of `first`, and is not the first table of another."""
+    if table.heading:
+        differs = first.heading not in ("", table.heading)
+        return bool(_TWO.search(table.heading)) or (differs and "one " not in table.heading)
+    # Without headings, as after `grep`, only the times can tell.
+    low, high = _TWO_WRITES_RANGE
+    pairs = [(first.times_ns.get(name), two) for name, two in table.times_ns.items() if two]
+    return all(one and low <= two / one <= high for one, two in pairs)
 
 
 def _second_run(path: Path, number: int) -> InputError:

@@ -165,3 +165,22 @@ def test_a_row_far_faster_than_fdatasync_gets_a_warning(sample, save):
     path = save(sample("fsync-windows16.txt"))
     assert "113 times as fast as fdatasync" in read_device([path], "open_datasync")[1][-1]
     assert "warning" not in "".join(read_device([path])[1])
+
+
+@pytest.mark.parametrize("word", ["ops/sec", "fdatasync"])
+def test_a_run_that_was_filtered_with_grep_is_read_with_a_warning(word, sample, save):
+    lines = sample(ENGLISH).splitlines(keepends=True)
+    profile, notes = read_device([save("".join(line for line in lines if word in line))])
+    assert (sync_us(profile), sync_us(profile, 16384)) == pytest.approx((120.1, 144), rel=0.015)
+    assert "have no heading" in notes[-1]
+
+
+@pytest.mark.parametrize("second", ["9000.000", "100.000"])
+def test_rows_of_two_unlike_disks_without_headings_are_two_runs(second, save):
+    with pytest.raises(InputError, match="line 2: a second run"):
+        read_device([save(f"fdatasync 1000.000 ops/sec\nfdatasync {second} ops/sec\n")])
+
+
+def test_a_run_may_be_part_of_a_long_log(sample, save):
+    log = "progress: 10.0 s, 1500.2 tps, lat 0.666 ms stddev 0.1, 0 failed\n" * 20_000
+    assert read_device([save(sample(ENGLISH) + log)]) == read_device([save(sample(ENGLISH))])

@@ -99,3 +99,11 @@ def test_compression_is_known_by_the_content_and_not_the_suffix(save):
 def test_one_zero_byte_in_plain_text_is_refused(save, read):
     with pytest.raises(InputError, match="line 101: a zero byte"):
         read(save("some plain text\n" * 100 + "a\0b\n"))
+
+
+@pytest.mark.parametrize(
+    "start", ["MZ-V8P1T0 in slot 2", "BM.Standard2.52", "ls\b\b" * 20, "\x1b]0;db\a$ " * 9, "\f"]
+)
+def test_a_first_word_or_a_recorded_terminal_does_not_make_a_file_binary(start, save):
+    content, notes = f"{start}\nfdatasync 100.000 ops/sec 10000 usecs/op\n", []
+    assert (text.read_text(save(content), notes), notes) == (content, [])

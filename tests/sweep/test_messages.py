@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import sim
+from sim.config.read_toml import read_toml
 
 DATA = Path(__file__).parent.parent / "data/inputs"
 SHORT = "--design stock --clients 1 --replications 1 --jobs 1 --set run.transactions=20"
@@ -39,6 +40,11 @@ def test_a_device_file_is_known_as_one(cli, line):
     assert tomllib.loads(cli("show disk.toml").out)["device"]["kind"] == "block"
 
 
+def test_a_misspelt_base_is_known_as_a_device(cli):
+    Path("disk.toml").write_text('base = "NVMe"')
+    assert "unknown device 'NVMe'. Did you mean 'nvme'?" in cli("show disk.toml").err
+
+
 def test_a_misspelt_kind_is_a_kind_of_device(cli):
     Path("disk.toml").write_text('kind = "blok"')
     assert "kind of device 'blok'. Did you mean 'block'?" in cli("show disk.toml").err
@@ -63,6 +69,14 @@ def test_an_odd_name_of_a_file_is_escaped_everywhere(cli, name, shown):
         assert not re.search(r"(?m)^(\\x1b)?\[2J", text)
 
 
+@pytest.mark.parametrize("command", ["sweep", "predict", "report", "sweep --out"])
+def test_a_line_break_in_a_path_is_escaped_in_an_error(cli, monkeypatch, command):
+    path = "./no\nfolder/a.csv"
+    monkeypatch.setattr("sys.argv", ["sim", *command.split(), path])
+    code, _, err = cli(command, path)
+    assert (code, err.count("\n"), r"no\nfolder/a.csv" in err) == (2, 1, True)
+
+
 def test_show_refuses_a_base_that_toml_cannot_hold(cli):
     listing = Path(os.fsdecode(b"a\xff"))
     listing.write_bytes((DATA / "waldump-pg15-tpcb.txt").read_bytes())
@@ -84,16 +98,28 @@ def test_a_name_inside_a_file_is_escaped(cli):
         ("sweep", lambda: "seed = 0x" + "f" * 5000, "over 300 digits"),
         ("sweep", lambda: "seed = " + "[" * 5000, "nested too deeply"),
         ("sweep", lambda: "# a\n" * 300_000, "the limit for TOML"),
+        ("sweep", lambda: "a = [" + "1," * 300_000 + "]", "the limit for TOML"),
+        ("sweep", lambda: "# " + "z" * 9_000_000, "the limit for TOML"),
         ("predict", lambda: "clients,tps\n" + "," * 21_000_000, "20,000,000 cells"),
         ("report", lambda: "clients,tps\n" + "," * 20_000, "16,384 columns"),
         ("show", lambda: '{"fio version": "3", "jobs": [' + "{}," * 10_000 + "{}]}", "10,000 jobs"),
-        ("show", lambda: "fsync 1.000 ops/sec\n" + "a" * 2_000_000, "more than 1 MiB"),
+        ("show", lambda: "fsync 1.000 ops/sec\n" + "a" * 9_000_000, "more than 8 MiB"),
+        ("show", lambda: "fsync 1.000 ops/sec\n" * 100_001, "100,000 lines"),
     ],
 )
 def test_a_file_over_a_limit_is_refused_with_that_limit(cli, command, content, limit):
     Path("big").write_text(content())
     code, _, err = cli(f"{command} big")
     assert (code, limit in err) == (2, True)
+
+
+def test_a_config_with_a_table_for_each_point_of_the_largest_grid_is_read(tmp_path):
+    table = '[[device]]\nbase = "nvme"\nname = "disk-{0}"\nwrite_latency = "{0}us"\n'
+    comment = "# Measured in rack 4 on the first of the month, with the write cache off\n"
+    path = tmp_path / "fleet.toml"
+    path.write_text("".join(comment + table.format(n) for n in range(10_000)))
+    assert path.stat().st_size > 1 << 20
+    assert len(read_toml(path)["device"]) == 10_000
 
 
 @pytest.mark.parametrize("digits", [400, 5000])

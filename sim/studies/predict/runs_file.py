@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from sim.common.errors import InputError
-from sim.common.table import Table, read_table
+from sim.common.table import SUMMARIES, Table, read_table
 from sim.common.text import line_error, quote, read_text
 from sim.inputs.numbers import AmbiguousNumber, decimal_mark, plain_number
 
@@ -34,7 +34,6 @@ _NUMBERS = {
 COLUMNS = ("workload", *_NUMBERS)
 _EMPTY = {"", "-", "--", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
 _EMPTY |= {"\N{EN DASH}", "\N{EM DASH}"}
-_SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "median"}
 
 _Row = tuple[int, list[str]]
 
@@ -116,7 +115,7 @@ def _without_summaries(
     kept = []
     for line, row in rows:
         label = (row[header.index("workload")] or next(filter(None, row))).strip(" :")
-        if label.casefold() in _SUMMARIES:
+        if label.casefold() in SUMMARIES:
             notes.append(f"{path}, line {line}: the row {quote(label)} is not a run; left out.")
         else:
             kept.append((line, row))
