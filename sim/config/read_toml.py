@@ -24,15 +24,15 @@ from sim.config.plan import (
     items,
     parse_seed,
 )
-from sim.inputs import WORKLOAD_KINDS, recognise
+from sim.inputs import recognise, where_to_give
 
 #: Raise it only when an old release would misread a new file.
 CONFIG_FORMAT = 1
 SHIPPED_CONFIGS = {path.stem: path for path in sorted(Path(__file__).parent.glob("shipped/*.toml"))}
 
-#: tomllib reads about this much in a second. Items are lines, values and the parts of keys.
-MAX_TOML_CHARS = 8 << 20
-MAX_TOML_ITEMS = 250_000
+#: tomllib reads this much in a second or two. Items are lines, values and the parts of keys.
+MAX_TOML_CHARS = 4 << 20
+MAX_TOML_ITEMS = 150_000
 #: tomllib's time and memory grow with the square of a key's parts, and Python refuses long numbers.
 _EXCESSES = {
     r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""": (
@@ -82,9 +82,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _refuse_other_kinds(path: Path) -> None:
-    if (kind := recognise(path)) not in (None, "toml"):
-        flag = "--workload" if kind in WORKLOAD_KINDS else "--device"
-        raise InputError(f"{path} is not a config but from {kind}: give it to {flag}") from None
+    if (kind := recognise(path)) and kind != "toml":
+        raise InputError(f"{path} is not a config but {where_to_give(kind)}") from None
 
 
 def is_new_name(name: str, built_in: Collection[str]) -> bool:

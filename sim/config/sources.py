@@ -111,11 +111,7 @@ def _device(choice: Choice, depth: int) -> Part:
     if choice.label and choice.name in BLANK_DEVICES:
         return _profile_part(BLANK_DEVICES[choice.name], choice.label)
     paths, row = _device_files(choice)
-    kind = inputs.recognise(paths[0])
-    if kind in inputs.WORKLOAD_KINDS:
-        what = "the output of pg_waldump" if kind == "pg_waldump" else kind
-        raise InputError(f"{paths[0]} is {what}: give it to --workload")
-    if kind == "toml" and len(paths) == 1 and row is None:
+    if len(paths) == 1 and row is None and inputs.recognise(paths[0]) == "toml":
         start, notes = read_definition(paths[0], "device", PROFILE_NAMES)
         if not start.name:
             raise InputError(
@@ -167,19 +163,12 @@ def _workload(choice: Choice, depth: int) -> Part:
     if choice.label and choice.name in ("", BLANK_WORKLOAD):
         return Part(Workload())
     path = path_of(choice)
-    if (
-        not os.path.exists(path)
-        and choice.settings
-        and is_new_name(choice.name, workloads.WORKLOADS)
-    ):
-        notice = f"warning: {choice.name} is not a built-in workload and {_NO_BASE}"
-        return Part(Workload(), label=choice.name, notes=(notice,))
     if not os.path.exists(path):
+        if choice.settings and is_new_name(choice.name, workloads.WORKLOADS):
+            notice = f"warning: {choice.name} is not a built-in workload and {_NO_BASE}"
+            return Part(Workload(), label=choice.name, notes=(notice,))
         raise missing("workload", choice, workloads.WORKLOADS)
-    kind = inputs.recognise(path)
-    if kind in ("pg_test_fsync", "fio"):
-        raise InputError(f"{path} is the output of {kind}: give it to --device")
-    if kind == "toml":
+    if inputs.recognise(path) == "toml":
         start, notes = read_definition(path, "workload", workloads.WORKLOADS)
         if not start.name:
             notes.append(f"{path} {_NO_BASE}")

@@ -88,12 +88,17 @@ def read_workload(path: Path) -> tuple[Trace, list[str]]:
     return read_waldump(path)
 
 
+def where_to_give(kind: Kind) -> str:
+    """The end of a message about a file that came after the wrong flag."""
+    what = kind if kind == "a CSV trace" else f"the output of {kind}"
+    return f"{what}: give it to {'--workload' if kind in WORKLOAD_KINDS else '--device'}"
+
+
 def _not_a(path: Path, kind: Kind | None, expected: str) -> InputError:
     if kind == "toml":
         return InputError(f"{path} is TOML; expected {expected}")
     if kind:
-        flag = "--workload" if kind in WORKLOAD_KINDS else "--device"
-        return InputError(f"{path} is from {kind}, which goes with {flag}; expected {expected}")
+        return InputError(f"{path} is {where_to_give(kind)}")
     head = as_printed(read_head(path))
     for sign, what in _NEAR_MISSES.items():
         if match := re.search(sign, head, re.MULTILINE):

@@ -47,8 +47,8 @@ _TWO = re.compile(
 #: A method that beats fdatasync by this factor probably does not flush the drive's cache.
 _IMPLAUSIBLE_GAIN = 5
 #: One run prints 2 KB, but may be part of a longer log.
-_MAX_BYTES = 8 << 20
-_MAX_LINES = 100_000
+_MAX_BYTES = 4 << 20
+_MAX_LINES = 50_000
 #: Two writes take from this much of the time of one to this much, with noise.
 _TWO_WRITES_RANGE = (0.8, 2.5)
 #: Faster than any disk: a memory file system, or syncs that are ignored.

@@ -51,9 +51,9 @@ def test_a_file_of_no_known_kind_gets_its_cause(content, cause, save):
 
 
 def test_a_file_after_the_wrong_flag_is_sent_to_the_right_one(sample, save):
-    with pytest.raises(InputError, match="goes with --device"):
+    with pytest.raises(InputError, match="output of fio: give it to --device"):
         read_workload(save(sample("fio-fdatasync.json")))
-    with pytest.raises(InputError, match="goes with --workload"):
+    with pytest.raises(InputError, match="output of pg_waldump: give it to --workload"):
         read_device([save(sample("waldump-pg18-mixed.txt"))])
 
 

@@ -99,12 +99,12 @@ def test_a_name_inside_a_file_is_escaped(cli):
         ("sweep", lambda: "seed = " + "[" * 5000, "nested too deeply"),
         ("sweep", lambda: "# a\n" * 300_000, "the limit for TOML"),
         ("sweep", lambda: "a = [" + "1," * 300_000 + "]", "the limit for TOML"),
-        ("sweep", lambda: "# " + "z" * 9_000_000, "the limit for TOML"),
+        ("sweep", lambda: "# " + "z" * 5_000_000, "the limit for TOML"),
         ("predict", lambda: "clients,tps\n" + "," * 21_000_000, "20,000,000 cells"),
         ("report", lambda: "clients,tps\n" + "," * 20_000, "16,384 columns"),
         ("show", lambda: '{"fio version": "3", "jobs": [' + "{}," * 10_000 + "{}]}", "10,000 jobs"),
-        ("show", lambda: "fsync 1.000 ops/sec\n" + "a" * 9_000_000, "more than 8 MiB"),
-        ("show", lambda: "fsync 1.000 ops/sec\n" * 100_001, "100,000 lines"),
+        ("show", lambda: "fsync 1.000 ops/sec\n" + "a" * 5_000_000, "more than 4 MiB"),
+        ("show", lambda: "fsync 1.000 ops/sec\n" * 50_001, "50,000 lines"),
     ],
 )
 def test_a_file_over_a_limit_is_refused_with_that_limit(cli, command, content, limit):
