@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from models.trace import COMMIT, Totals, Trace
 from sim.common.errors import InputError
-from sim.common.table import MAX_LINES, Table, read_table
+from sim.common.table import MAX_LINES, SUMMARIES, Table, read_table
 from sim.common.text import line_error, quote, read_text
 from sim.common.units import parse_size_bytes
 from sim.inputs.numbers import plain_number
@@ -47,6 +47,9 @@ def read_record_csv(path: Path) -> tuple[Trace, list[str]]:
     for name in _HEADINGS:
         if table.header.count(name) > 1:
             raise line_error(path, table.header_line, f"two columns give the {name}")
+    while table.rows and _is_summary(table.rows[line := next(reversed(table.rows))]):
+        del table.rows[line]
+        notes.append(f"{path}, line {line}: this row sums up the others, and is left out.")
     records, unfinished = _records(path, table)
     commits = sum(record.commits for record in records)
     if not commits:
@@ -73,6 +76,10 @@ def read_record_csv(path: Path) -> tuple[Trace, list[str]]:
 def _column_name(heading: str) -> str:
     letters = re.sub(r"[\W_]", "", heading.casefold())
     return next((name for name, form in _HEADINGS.items() if re.fullmatch(form, letters)), heading)
+
+
+def _is_summary(row: list[str]) -> bool:
+    return next(filter(None, row), "").strip(" :").casefold() in SUMMARIES
 
 
 def _records(path: Path, table: Table) -> tuple[list[_Record], int]:

@@ -22,6 +22,8 @@ def transactions(path):
         "sep=;\nsize;commit\n1.000E+02;0\n1.234E+03;1\n1.400E+02;1\n",
         "size,commit\n100\n1234\n0,1\n140\n,1\n",
         "size,commit,txn\n140,0,b\n100,0,a\n1234,1,a\n0,1,b\n",
+        "txn,size,commit\n#1,100,0\n#1,1234,1\n# shard 2, 15\n2,140,1\n",
+        "op,size,commit\nput,100,0\nput,1234,1\nput,140,1\nTotal,1474,2\nAverage:,491,\n",
     ],
 )
 def test_the_same_trace_however_it_is_saved(save, text):

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from statistics import mean
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from models.params import ConfigError, Origin, key_of
 from models.settings.config import MAX_CLIENTS, Host, Wal
@@ -29,6 +28,10 @@ from sim.config.write_toml import document
 from sim.studies.predict import fit as fitting
 from sim.studies.predict.runs_file import COLUMNS, Run, RunsFile, read_runs
 
+# pandas is imported late, so that a bad file is refused quickly.
+if TYPE_CHECKING:
+    import pandas as pd
+
 MAX_PREDICTIONS = 2000
 MAX_WORKLOADS = 20
 _MAX_SYNC_US = 10e6
@@ -39,16 +42,18 @@ _SHOWN = ("workload", "scale", "cores", "sync_us", "commit_delay_us", "clients")
 
 
 def predict(
-    runs: str | os.PathLike[str] | pd.DataFrame,
+    runs: "str | os.PathLike[str] | pd.DataFrame",
     *,
     save: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """The pgbench runs in a CSV file or a DataFrame, with the empty results predicted.
 
     `save` names a TOML file for the fit, as a config for `sweep`. What the fit found, and any
     warning, is in the frame's `attrs["notes"]`.
     """
+    import pandas as pd
+
     notes: list[str] = []
     given = runs if isinstance(runs, pd.DataFrame) else Path(runs)
     table, rows = _predict(given, None, Path(save) if save else None, jobs, notes.append)
@@ -75,7 +80,7 @@ def predict_command(path: Path, out: Path | None, save: Path | None, jobs: int |
 
 
 def _predict(
-    runs: Path | pd.DataFrame,
+    runs: "Path | pd.DataFrame",
     out: Path | None,
     save: Path | None,
     jobs: int | None,
@@ -106,6 +111,8 @@ def _predict(
     rows = table.filled([by_run.get(run) for run in table.runs])
 
     if out is not None:
+        import pandas as pd
+
         output.write(pd.DataFrame(rows, columns=table.header), out)
         tell(f"wrote {out}")
     if save is not None:
