@@ -114,3 +114,14 @@ def test_a_target_beyond_the_limit_is_refused_before_the_program_runs(folder):
     with pytest.raises(CheckError, match="the limit is 2147483648 bytes in the pool"):
         rust_core._record_program(["touch", folder / "ran"], pool=folder / "f")
     assert not (folder / "ran").exists()
+
+
+def test_the_program_runs_on_one_core_but_is_told_of_all(python, folder):
+    before = os.sched_getaffinity(0)
+    code = """
+        os.write(fd, b'a'); print(sorted(os.sched_getaffinity(0)))
+        print(open('/proc/self/status').read().split('Cpus_allowed_list:')[1].split()[0])
+    """
+    told, real = python(folder, code).output().decode().splitlines()
+    assert (told, int(real) in before) == (str(sorted(before)), True)
+    assert os.sched_getaffinity(0) == before

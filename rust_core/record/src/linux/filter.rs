@@ -72,7 +72,7 @@ const FOR_ALL: &[Rule] = rules![
     SYS_symlink, SYS_symlinkat, SYS_link, SYS_linkat,
     SYS_unlink, SYS_unlinkat, SYS_rmdir, SYS_rename, SYS_renameat, SYS_renameat2,
     SYS_mmap, SYS_munmap, SYS_mremap, SYS_remap_file_pages,
-    SYS_io_uring_setup, SYS_io_setup,
+    SYS_io_uring_setup, SYS_io_setup, SYS_sched_getaffinity,
 ];
 
 /// The calls that change a pool's protection, or in which the kernel may write to it.

@@ -209,6 +209,32 @@ pub fn wait() -> io::Result<Option<(Pid, c_int)>> {
     }
 }
 
+/// The bitmap of the cores that a thread may run on. The calling thread is 0.
+pub fn affinity(tid: Pid) -> io::Result<Vec<u8>> {
+    let mut mask = vec![0_u8; size_of::<libc::cpu_set_t>()];
+    // SAFETY: the kernel writes at most the given length, and needs no alignment.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_sched_getaffinity,
+            tid,
+            mask.len(),
+            mask.as_mut_ptr(),
+        )
+    })?;
+    Ok(mask)
+}
+
+/// Keeps the calling thread, and the children that it goes on to make, on its present core.
+pub fn stay_on_this_core() -> io::Result<()> {
+    // SAFETY: the call takes no pointers.
+    let core = check(unsafe { libc::sched_getcpu() })? as usize;
+    let mut mask = vec![0_u8; core / 8 + 1];
+    mask[core / 8] = 1 << (core % 8);
+    // SAFETY: the kernel reads at most the given length, and needs no alignment.
+    check(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, mask.len(), mask.as_ptr()) })?;
+    Ok(())
+}
+
 /// Whether the calling thread traces `tid`, and has not yet been told of its end.
 pub fn is_tracee(tid: Pid) -> bool {
     let mut info = MaybeUninit::uninit();

@@ -85,6 +85,9 @@ impl<'a> Tracer<'a> {
 
     /// Runs the program until all its processes have ended, and returns the status of the first.
     pub fn run(mut self, launch: &Launch) -> Result<ExitStatus> {
+        // The program and we take turns, which is three times as fast with no other core to wake.
+        // Where this is refused, recording is only slower.
+        let _ = sys::stay_on_this_core();
         let child = sys::spawn(launch)?;
         self.tree.add(child.pid);
         let status = self.follow(child.pid);

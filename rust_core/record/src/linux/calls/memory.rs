@@ -10,6 +10,7 @@ use crate::linux::code::Cause;
 use crate::linux::pool;
 use crate::linux::process::{PAGE_BYTES, View, pages};
 use crate::linux::stop::{Opened, Stop};
+use crate::linux::sys::{self, Pid};
 use crate::{FileId, MAX_CONTENT_BYTES, Result};
 
 /// Where we ask for memory of our own: far from where libraries and PMDK put theirs, since PMDK
@@ -36,6 +37,8 @@ pub enum Call {
     },
     /// Another call in which the kernel may write to the pool.
     MayFault,
+    /// A question about the cores that a thread may use.
+    Affinity,
     /// A call that is newer than the recorder.
     Unknown,
 }
@@ -302,11 +305,24 @@ pub fn finish(stop: &mut Stop, call: Call, result: Result<u64, i32>) -> Result<(
         (Call::MayFault, Err(libc::EFAULT)) => {
             return Err(stop.refuse("the kernel would write to the pool, and only read, pread, recv and getrandom may do that"));
         }
+        (Call::Affinity, Ok(size_bytes)) => hide_pinning(stop, size_bytes)?,
         (Call::Unknown, _) => {
             let number = stop.registers.orig_rax;
             return Err(stop.refuse(format!("its number, {number}, is newer than the recorder")));
         }
         _ => {}
+    }
+    Ok(())
+}
+
+/// Tells the program of the cores that it would have had, so that it starts as many threads.
+fn hide_pinning(stop: &Stop, size_bytes: u64) -> Result<()> {
+    let address = stop.arguments()[2];
+    let answer = stop.process.read(address, size_bytes)?;
+    if let (Ok(pinned), Ok(all)) = (sys::affinity(0), sys::affinity(std::process::id() as Pid))
+        && pinned.starts_with(&answer)
+    {
+        stop.process.write(address, &all[..answer.len()])?;
     }
     Ok(())
 }

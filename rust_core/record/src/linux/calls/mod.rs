@@ -55,6 +55,9 @@ pub fn plan(stop: &mut Stop, is_foreign: bool) -> Result<Plan> {
         stop.log.note("the program asked for io_uring or kernel AIO, which bypass the recorder, and was told that there is none");
         return Ok(Plan::Fail(libc::ENOSYS));
     }
+    if number == libc::SYS_sched_getaffinity {
+        return Ok(Plan::Follow(memory::Call::Affinity, stop.arguments()));
+    }
     for plan in [data::plan, syncs::plan, names::plan, memory::plan] {
         if let Some(plan) = plan(stop, number)? {
             return Ok(plan);
