@@ -17,7 +17,7 @@ from sim.common.workers import open_workers
 from sim.config.settings import declared
 from sim.validation.data_files import data_files
 
-ROUNDS = 3
+ROUNDS = 2
 POINTS = {
     "tpcb": (WORKLOADS["tpcb"], 32),
     "tpcb, scale 2000": (replace(WORKLOADS["tpcb"], scale=2000), 32),
