@@ -14,6 +14,8 @@ Operation = Callable[[int], Timing]
 
 #: With more buffered reads in flight than this, PostgreSQL asks io_uring to copy in its threads.
 _INLINE_READS = 4
+#: When this many requests wait for a worker, a process performs the next one itself.
+_WORKER_QUEUE = 64
 
 
 def finish(ctx: Context, timing: Timing) -> Steps[None]:
@@ -85,6 +87,9 @@ class Aio:
         if self.method == "io_uring" and inline:
             ctx.now, request.done_ns, request.after_ns = operation(ctx.now)
             request.own_copy = not self.dma
+        elif self.method == "worker" and len(self._queue) >= _WORKER_QUEUE:
+            yield from finish(ctx, operation(ctx.now))
+            request.done_ns, request.own_copy = ctx.now, not self.dma
         else:
             self._queue.append(request)
             if self._idle:

@@ -305,6 +305,19 @@ def test_a_verdict_is_told_the_misses_of_data_files():
     assert misses("hdd", device="same", direct=True)[1:] == [accuracy.HARD_DISK_MISS]
 
 
+def test_a_sweep_that_logs_nothing_has_charts_and_no_word_of_page_images():
+    results = sim.sweep(
+        design="stock",
+        workload="scan",
+        clients=1,
+        settings={"data.device": "nvme"},
+        jobs=1,
+        resume=False,
+    )
+    assert sim.plot_write_amplification(results).axes
+    assert "checkpoint_size" not in sim.summary(results)
+
+
 def test_a_pass_cannot_be_replayed():
     with pytest.raises(ValueError, match="nothing to replay"):
         sim.replay(workload="scan")

@@ -86,6 +86,13 @@ def built_in(name="tpcb", transactions=1000, images=False, scale=50, **settings)
     )
 
 
+def test_the_distance_follows_the_reads_in_flight_unless_it_is_set():
+    def replay_s(**settings):
+        return recover(built_in(transactions=100, in_flight=30, **settings), 1)["replay_s"]
+
+    assert replay_s() == replay_s(distance=120) != replay_s(distance=40)
+
+
 def lru_hits(blocks, capacity):
     """By stack distance: a hit has fewer distinct blocks than that since its last use."""
     last, hits = {}, 0
