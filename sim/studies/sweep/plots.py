@@ -125,7 +125,9 @@ def plot_write_amplification(results: pd.DataFrame, *, clients: int | None = Non
         frame if writing.empty else writing, clients, "Write amplification"
     )
     styles = charts.series_styles(results["design"])
-    ratios = [rows["media_bytes_per_txn"] / rows["wal_bytes_per_txn"] for _, rows in panels]
+    ratios = [
+        (rows["media_bytes_per_txn"] / rows["wal_bytes_per_txn"]).fillna(0) for _, rows in panels
+    ]
     for (axes, rows), ratio in zip(panels, ratios, strict=True):
         colours = [styles[design].colour for design in rows["design"]]
         bars = axes.barh(range(len(rows)), ratio, color=colours)

@@ -136,7 +136,8 @@ class Entry:
         if stored(self.row, "provenance").get("workload", {}).get("digest"):
             return False
         has_table = parse_size_bytes(settings.get("workload.table_size", 0), "table_size") > 0
-        changes_pages = has_table or settings.get("workload.script") == "tpcb"
+        script = settings.get("workload.script")
+        changes_pages = script == "tpcb" or (has_table and script == "uniform")
         return changes_pages and bool(settings.get("wal.full_page_writes"))
 
     @cached_property
