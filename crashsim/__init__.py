@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from crashsim._search.check import check, check_models, replay
     from crashsim._search.report import CrashViolation, Report
-    from crashsim._search.threads import Lock, run_threads
+    from crashsim._search.sync import Atomic, Condition, Lock
+    from crashsim._search.threads import run_threads
     from crashsim._stateful import CrashMachine
     from rust_core import CheckError
 
 __all__ = [
+    "Atomic",
     "CheckError",
+    "Condition",
     "CrashMachine",
     "CrashViolation",
     "Lock",
@@ -24,10 +27,12 @@ __all__ = [
 
 # Names load on first use, so that the command starts quickly and can report a missing Rust core.
 _HOMES = {
+    "Atomic": "crashsim._search.sync",
     "CheckError": "rust_core",
+    "Condition": "crashsim._search.sync",
     "CrashMachine": "crashsim._stateful",
     "CrashViolation": "crashsim._search.report",
-    "Lock": "crashsim._search.threads",
+    "Lock": "crashsim._search.sync",
     "Report": "crashsim._search.report",
     "check": "crashsim._search.check",
     "check_models": "crashsim._search.check",

@@ -1,6 +1,8 @@
 """Hypothesis state machines that crash the structure under test, and go on after its recovery."""
 
 import copy
+import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,11 +14,22 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidDefinition
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from crashsim._search.job import Job
+from crashsim._search.report import CrashViolation, violation_from
+from crashsim._shrinking import is_reported, limit_shrinking
 from crashsim.strategies import Crash, crashes
-from rust_core import Region, _crash_points, _keep_history
+from rust_core import Region, _crash_points, _keep_history, _record, _tier_states, _violation
 
 #: How often a trial crash comes after the step, is of the process alone, and has another after it.
 _AFTER_STEP, _PROCESS_ONLY, _AGAIN = 0.25, 0.3, 0.3
+#: The search's first tiers: each prefix; then one store, line or word astray beside none and all.
+_TIERS = 4
+#: How many of their states are tried after a step, for each of `trials`.
+_STATES_PER_TRIAL = 32
+#: At how many of a step's crash points the recovery is crashed in those tiers too.
+_TWICE_CRASHED_POINTS = 3
+#: The most characters of a state that an error shows.
+_SHOWN = 100
 
 
 @dataclass
@@ -30,8 +43,13 @@ class Life:
     window: tuple[int, int] = (0, 0)
     structure: Any = None
     earlier_crashes: int = 0
+    #: The life that crashed into this one, and whether its power failed.
+    before: "tuple[Life, bool] | None" = None
     #: The crash points in the window, which lie just before its fences; computed on first use.
     _points: list[int] | None = None
+
+    def __post_init__(self) -> None:
+        self.start = self.mem.clock
 
     def promise(self, value: object) -> None:
         self.promises.append((self.mem.clock, value))
@@ -46,17 +64,24 @@ class Life:
             self.window, self._points = (self.window[1], self.mem.clock), None
         return wrote
 
+    def points(self) -> list[int]:
+        if self._points is None:
+            since, until = self.window
+            self._points = [at for at, _ in _crash_points(self.mem) if since <= at < until]
+        return self._points
+
+    def successor(self, mem: Region, *, is_power: bool) -> "Life":
+        """The life that starts on `mem`, which a crash of this one has left."""
+        kept = [promise for promise in self.promises if promise[0] <= mem.clock]
+        return Life(mem, kept, (mem.clock,) * 2, None, self.earlier_crashes + 1, (self, is_power))
+
     def crashed(self, crash: Crash) -> Region:
         """Half of the power cuts inside the window come just before a fence. Spread evenly, nearly
         all would fall in an operation's long copy, and next to none in its short commit."""
-        since, until = self.window
-        if crash.seed % 2 and crash.percent < 100 and not crash.process_only:
-            if self._points is None:
-                self._points = [at for at, _ in _crash_points(self.mem) if since <= at < until]
-            if self._points:
-                point = self._points[crash.seed // 2 % len(self._points)]
-                return self.mem.rewind(point).crash(crash.seed)
-        return crash.apply(self.mem, since, until)
+        if crash.seed % 2 and crash.percent < 100 and not crash.process_only and self.points():
+            point = self.points()[crash.seed // 2 % len(self.points())]
+            return self.mem.rewind(point).crash(crash.seed)
+        return crash.apply(self.mem, *self.window)
 
 
 class Crashing(RuleBasedStateMachine):
@@ -125,9 +150,8 @@ class Crashing(RuleBasedStateMachine):
                 crash = Crash(crash.percent, crash.seed)
             mem = life.crashed(crash)
             _keep_history(mem)
-            told.append(_describe(crash, mem.clock, life, is_first=life is self._life))
-            kept = [promise for promise in life.promises if promise[0] <= mem.clock]
-            life = Life(mem, kept, (mem.clock, mem.clock), None, life.earlier_crashes + 1)
+            told.append(_describe(crash.process_only, mem.clock, life, is_first=life is self._life))
+            life = life.successor(mem, is_power=not crash.process_only)
             self._recover(life)
             life.end_step()
         return life
@@ -144,9 +168,9 @@ def _draw_trial(rng: Random) -> list[Crash]:
     return [first, crash(False)] if first.process_only or rng.random() < _AGAIN else [first]
 
 
-def _describe(crash: Crash, clock: int, life: Life, *, is_first: bool) -> str:
+def _describe(process_only: bool, clock: int, life: Life, *, is_first: bool) -> str:
     since, until = life.window
-    what = "the process dies" if crash.process_only else "power fails"
+    what = "the process dies" if process_only else "power fails"
     work = "the latest writes" if is_first else "that recovery"
     when = "after" if clock == until else f"at step {clock - since} of {until - since} in"
     return f"{what} {when} {work}; recover"
@@ -162,7 +186,8 @@ class CrashMachine(Crashing):
     #: The region's size in bytes, and its persistency model.
     size = 4096
     model = "word"
-    #: How many crashes are tried on copies after each step.
+    #: How many random crashes are tried on copies after each step, besides 32 times as many
+    #: states of the search's first tiers.
     trials = 8
     #: Whether the process may also die alone, which leaves the cache dirty.
     process_crashes = True
@@ -173,6 +198,7 @@ class CrashMachine(Crashing):
             raise InvalidDefinition(f"{type(self).__name__} has no rule, so it would test nothing")
         self._begin(Region(self.size, self.model))
         life = self._life
+        _keep_history(life.mem, with_sources=True)
         life.structure = self.create(life.mem)
         life.promise([copy.deepcopy(self.read(life.structure))])
         life.window = (life.mem.clock, life.mem.clock)
@@ -221,18 +247,125 @@ class CrashMachine(Crashing):
         if found != new_state:
             raise AssertionError(f"with no crash, the structure holds {found!r}, not {new_state!r}")
         if durable:
+            caller = sys._getframe(2)  # noqa: SLF001
+            _record(life.mem, "ack", f"{caller.f_code.co_filename}:{caller.f_lineno}")
             life.promise([new_state])
 
+    def _try_crashes(self) -> None:
+        life, count = self._life, self.trials * _STATES_PER_TRIAL
+        self._try_tiers(life, count)
+        # Then a crash that loses nothing, late in the step, and the tiers of its recovery.
+        for clock in [*life.points(), life.window[1]][-_TWICE_CRASHED_POINTS:] if count else []:
+            moment, is_power = life.mem.rewind(clock), not self.process_crashes
+            mem = (
+                _tier_states(life.mem, clock, 0, 0, count)[-1]
+                if is_power
+                else moment.crash_process()
+            )
+            told = [_describe(not is_power, clock, life, is_first=True)]
+            recovered = life.successor(mem, is_power=is_power)
+            self._try_life(recovered, told)
+            recovered.end_step()
+            self._try_tiers(recovered, count // 8, told)
+        super()._try_crashes()
+
+    def _try_tiers(self, life: Life, count: int, told: Sequence[str] = ()) -> None:
+        """Recovers from up to `count` states of the first tiers, in the latest step of `life`."""
+        rng = Random(self._trial_seed)
+        # A long step has more points than trials. Its last ones, which commit it, matter most.
+        points = [*life.points(), life.window[1]][-max(1, count // 4) :]
+        for tier in range(_TIERS if count else 0):
+            states = [s for at in points for s in _tier_states(life.mem, at, tier, 0, 4 * count)]
+            # Half is kept for the later tiers: a prefix alone shows few missing fences.
+            for mem in _spread(states, count // 2 if tier + 1 < _TIERS else count, rng):
+                count -= 1
+                text = _describe(False, mem.clock, life, is_first=not told)
+                self._try_life(life.successor(mem, is_power=True), [*told, text])
+
+    def _try_life(self, life: Life, told: Sequence[str]) -> None:
+        try:
+            self._recover(life)
+        except Exception:
+            for text in told:
+                self._tell(text)
+            raise
+
     def _recover(self, life: Life) -> None:
+        _keep_history(life.mem, with_sources=True)
+        try:
+            found = self._open_and_compare(life)
+        except Exception as error:
+            if Job.describe(error) is None:
+                raise
+            limit_shrinking()
+            # One place for all failures, so that Hypothesis takes them for one and shrinks once.
+            failure = self._explain(life, error)
+        else:
+            _record(life.mem, "ack", "the return from `open`")
+            life.promise([copy.deepcopy(found)])
+            return
+        raise failure
+
+    def _open_and_compare(self, life: Life) -> Any:
         is_before_step = life.mem.clock == self._life.window[0]
         life.structure = self.open(life.mem)
         found, allowed = self.read(life.structure), life.promises[-1][1]
         if found not in allowed:
-            expected = " or ".join(map(repr, allowed))
+            shown, *expected = _where_they_differ([found, *allowed[-3:]])
             foreseen = is_before_step and found == self.state
             hint = ". None of that was written yet: open and read may use only their argument"
-            raise AssertionError(f"recovery found {found!r}, expected {expected}{hint * foreseen}")
-        life.promise([copy.deepcopy(found)])
+            others = " or an earlier state" * (len(allowed) > len(expected))
+            raise AssertionError(
+                f"recovery found {shown}, expected {' or '.join(expected)}{others}{hint * foreseen}"
+            )
+        return found
+
+    def _explain(self, life: Life, error: Exception) -> CrashViolation:
+        """The report of `check` for the crash from which `life` failed to recover."""
+
+        def judge(mem: Region) -> tuple[BaseException, str] | None:
+            try:
+                self._open_and_compare(Life(mem, life.promises))
+            except Exception as error:
+                return error, Job.describe(error) or ""
+            return None
+
+        fields = None
+        if life.before and is_reported():
+            (earlier, is_power), clock = life.before, life.start
+            lives: list[tuple[Region, int]] = []
+            while True:
+                lives.insert(0, (earlier.mem, clock))
+                if not earlier.before or earlier.before[1]:
+                    break
+                earlier, clock = earlier.before[0], earlier.start
+            fields = _violation(lives, life.mem, is_power, judge)
+        if fields is not None:
+            return violation_from(fields, None)
+        violation = CrashViolation(Job.describe(error))
+        violation.__cause__ = error
+        return violation
+
+
+def _spread(states: list[Region], count: int, rng: Random) -> list[Region]:
+    """A sample that takes from each crash point in turn, so that a small one is not drowned."""
+    if len(states) <= count:
+        return states
+    by_point: dict[int, list[Region]] = {}
+    for state in rng.sample(states, len(states)):
+        by_point.setdefault(state.clock, []).append(state)
+    turns = itertools.chain.from_iterable(itertools.zip_longest(*by_point.values()))
+    return [state for state in turns if state is not None][:count]
+
+
+def _where_they_differ(states: list[Any]) -> list[str]:
+    """The text of each state, cut down to the part at which the first and the last differ."""
+    texts = [repr(state) for state in states]
+    pairs = enumerate(itertools.zip_longest(texts[0], texts[-1]))
+    same = next((index for index, (a, b) in pairs if a != b), 0)
+    start = max(0, same - _SHOWN // 4) if max(map(len, texts)) > _SHOWN else 0
+    end = start + _SHOWN
+    return ["..." * (start > 0) + text[start:end] + "..." * (len(text) > end) for text in texts]
 
 
 def _is_users_rule(machine: type, name: str) -> bool:

@@ -25,7 +25,7 @@ def check(
     crashes: int = 1,
     resume: Resume | None = None,
     process_crashes: bool = False,
-    schedules: int = 100,
+    schedules: int | None = None,
     seed: int = 0,
     max_runs: int | None = 1_000_000,
     max_seconds: float | None = 60,
@@ -43,7 +43,8 @@ def check(
         crashes: How many crashes follow each other. Later ones strike in `recover` and `resume`.
         resume: `resume(mem, recovered)` goes on from what `recover` returned, while crashes remain.
         process_crashes: Lets each crash but the last be of the process alone.
-        schedules: How many orders of `run_threads` to try at most.
+        schedules: How many orders of `run_threads` to run at most. By default 100 are random, and
+            up to 3,000 more may go to covering all the others.
         seed: Seeds the schedules and any sampling.
         max_runs: The budget of recoveries. A search that needs more is sampled.
         max_seconds: The budget of time, likewise.

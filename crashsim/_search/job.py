@@ -36,7 +36,7 @@ class Job:
     timeout: float | None
     crashes: int = 1
     process_crashes: bool = False
-    schedules: int = 1
+    schedules: int | None = 1
     max_runs: int | None = None
     max_seconds: float | None = None
     #: The newest format that a `Wal` or a `Kv` gets. Only a replay of an older file lowers it.
@@ -49,8 +49,8 @@ class Job:
         # The region's own errors name what is wrong with a size or a model.
         Region(self.size, self.model)
         _require_positive("crashes", self.crashes, Integral)
-        _require_positive("schedules", self.schedules, Integral)
-        for name, kind in (("max_runs", Integral), ("max_seconds", Real), ("timeout", Real)):
+        limits = {"schedules": Integral, "max_runs": Integral, "max_seconds": Real, "timeout": Real}
+        for name, kind in limits.items():
             if getattr(self, name) is not None:
                 _require_positive(name, getattr(self, name), kind)
         if not isinstance(self.seed, Integral):

@@ -14,6 +14,10 @@ from typing import Any, NamedTuple
 from crashsim._search import drawing, saved
 from crashsim._search.drawing import Event
 from crashsim._search.job import Job
+from sim.common.errors import InputError
+
+# Its frames lie between a `CrashMachine`'s error and the user's code.
+_MACHINE_FILE = str(Path(__file__).parents[1] / "_stateful.py")
 
 
 class Useless(NamedTuple):
@@ -78,7 +82,7 @@ class CrashViolation(AssertionError):
         super().__init__(*args)
         if fields is not None:  # pickle passes only `args`, and restores the attributes itself
             self.__cause__, self._record = fields["cause"], fields["record"]
-            self.model: str = self._record["model"]
+            self.model: str = fields["model"]
             self.acked: list[Any] = fields["acked"]
             self.advice = [_shorten(paragraph) for paragraph in fields["advice"]]
             events: list[Event] = fields["events"]
@@ -90,6 +94,8 @@ class CrashViolation(AssertionError):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the small file that `crashsim.replay` and `python -m crashsim replay` reproduce."""
+        if self._record is None:
+            raise InputError("a machine's failure is replayed by Hypothesis, and cannot be saved")
         saved.write(Path(path), self._record)
 
     def __repr__(self) -> str:
@@ -110,10 +116,11 @@ class CrashViolation(AssertionError):
 CrashViolation.__module__ = Report.__module__ = "crashsim"
 
 
-def violation_from(fields: dict[str, Any], job: Job) -> CrashViolation:
+def violation_from(fields: dict[str, Any], job: Job | None) -> CrashViolation:
+    """`job` is None for a failure of a `CrashMachine`."""
     events = [Event(*event) for event in fields["events"]]
     text = _shorten(_with_code(fields["text"], {e.source for e in events}, fields["cause"]))
-    record = saved.record(job, fields["case"], text)
+    record = job and saved.record(job, fields["case"], text)
     return CrashViolation(text, fields=fields | {"events": events, "record": record})
 
 
@@ -125,7 +132,7 @@ def _with_code(text: str, sources: Iterable[str], cause: BaseException) -> str:
         if code:
             row = rf"(?m)^(  (?:lost|survived) .* at {re.escape(source)})$"
             text = re.sub(row, r"\1\n" + " " * 14 + code.replace("\\", r"\\"), text)
-    frames = traceback.extract_tb(cause.__traceback__)
+    frames = [f for f in traceback.extract_tb(cause.__traceback__) if f.filename != _MACHINE_FILE]
     if not frames:
         return text
     where = f"\n  at {frames[0].filename}:{frames[0].lineno}:  {frames[0].line or ''}".rstrip()

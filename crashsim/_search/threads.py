@@ -9,11 +9,9 @@ from rust_core import (
     CheckError,
     InvalidArgument,
     Region,
-    _blocked,
+    _is_scheduled,
     _Panic,
-    _released,
     _run_threads,
-    _step,
 )
 
 MAX_THREADS = 256
@@ -26,14 +24,15 @@ def run_threads(mem: Region, *threads: Callable[[], object], seed: int | None = 
     """Run each function on a thread of its own, one step at a time, and wait for them all.
 
     They use `mem` as threads 1, 2 and so on. They may switch at each operation on it, inside a
-    `Wal`, and at a `crashsim.Lock`, and must not wait for each other in any other way. `check`
-    tries many orders; elsewhere `seed` picks one. The first exception of a thread is raised here.
+    `Wal`, and at a `crashsim.Lock`, `Condition` or `Atomic`, and must not wait for each other in
+    any other way. `check` tries many orders; elsewhere `seed` picks one. The first exception of a
+    thread is raised here.
     """
     if not isinstance(mem, Region) or not all(map(callable, threads)):
         raise InvalidArgument("run_threads takes a Region, then functions without arguments")
     if not 1 <= len(threads) <= MAX_THREADS:
         raise InvalidArgument(f"run_threads takes 1 to {MAX_THREADS} threads, not {len(threads)}")
-    if _step():
+    if _is_scheduled():
         raise InvalidArgument("run_threads cannot be nested")
     group = _ThreadGroup(threads)
     try:
@@ -91,32 +90,3 @@ class _ThreadGroup:
         for thread in list(self._alive):
             interrupt_thread(thread)
         self._done.wait(_STOP_SECONDS)
-
-
-class Lock:
-    """A lock for the threads of `run_threads`: one that waits for it lets the others run.
-
-    Elsewhere it is a `threading.Lock`. It does not count as a fence, although x86's would.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-
-    def acquire(self) -> None:
-        """Wait for the lock."""
-        if not _step():
-            self._lock.acquire()
-            return
-        while not self._lock.acquire(blocking=False):
-            _blocked()
-
-    def release(self) -> None:
-        """Give the lock up."""
-        self._lock.release()
-        _released()
-
-    def __enter__(self) -> None:
-        self.acquire()
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()

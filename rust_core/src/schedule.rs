@@ -4,6 +4,8 @@
 //! place of each wait. Outside the scheduler both cost one read of a thread-local.
 
 mod order;
+mod steering;
+pub(crate) mod steps;
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -16,6 +18,8 @@ use std::thread;
 use std::time::Duration;
 
 pub(crate) use order::Schedule;
+pub(crate) use steering::Steering;
+use steps::Access;
 
 use crate::host;
 
@@ -44,6 +48,7 @@ enum Status {
 
 struct State {
     schedule: Schedule,
+    first_thread: u32,
     statuses: Vec<Status>,
     /// Whether each thread's last pause was a wait.
     was_waiting: Vec<bool>,
@@ -58,7 +63,6 @@ struct State {
 struct Scheduler {
     state: sync::Mutex<State>,
     turns: Vec<Condvar>,
-    first_thread: u32,
     /// Set when a check's call is out of time. The running thread may then be stuck on a lock that
     /// the scheduler cannot see, so all run freely, and its holder can let go.
     timed_out: Option<Arc<AtomicBool>>,
@@ -79,8 +83,14 @@ pub fn is_active() -> bool {
 /// A point at which another thread may run, before a use of a lock or an atomic.
 #[inline]
 pub fn step() {
+    step_to(Access::Unknown);
+}
+
+/// [`step`], for a caller that can say what it is about to do.
+#[inline]
+pub fn step_to(access: Access) {
     if is_active() {
-        pause(Status::Ready, false);
+        pause(Status::Ready, false, access);
         SYNCHRONISED.set(true);
     }
 }
@@ -88,7 +98,7 @@ pub fn step() {
 /// The caller cannot go on until another thread has run. In a deadlock, this unwinds.
 pub fn blocked() {
     if is_active() {
-        pause(Status::Blocked, false);
+        pause(Status::Blocked, false, Access::Unknown);
         SYNCHRONISED.set(true);
     } else {
         thread::yield_now();
@@ -121,8 +131,22 @@ pub fn blocked_until_release() {
 }
 
 /// Wakes the threads in [`blocked_until_release`].
-pub fn released() {
-    with_state(|state, _| state.wake(true));
+pub fn released(lock: u64) {
+    with_state(|state, _| {
+        state.wake(true);
+        if let Some(steering) = &mut state.schedule.steering {
+            steering.release(lock);
+        }
+    });
+}
+
+/// The caller has learnt something about the other threads that no step of its own shows.
+pub(crate) fn peeked() {
+    with_state(|state, _| {
+        if let Some(steering) = &mut state.schedule.steering {
+            steering.has_failed = true;
+        }
+    });
 }
 
 fn with_state(change: impl FnOnce(&mut State, usize)) {
@@ -138,16 +162,22 @@ fn with_state(change: impl FnOnce(&mut State, usize)) {
 #[derive(Clone, Copy)]
 pub(crate) struct Turn {
     pub thread: u32,
+    /// The number of this step, if the schedule is steered.
+    pub step: Option<u32>,
     /// Whether it has used a lock or an atomic since its last turn.
     pub has_synchronised: bool,
 }
 
 /// A point at which another thread may run, before an operation on a region.
 #[inline]
-pub(crate) fn memory_step() -> Option<Turn> {
-    is_active().then(|| Turn {
-        thread: pause(Status::Ready, true),
-        has_synchronised: SYNCHRONISED.replace(false),
+pub(crate) fn memory_step(access: impl FnOnce() -> Access) -> Option<Turn> {
+    is_active().then(|| {
+        let (thread, step) = pause(Status::Ready, true, access());
+        Turn {
+            thread,
+            step,
+            has_synchronised: SYNCHRONISED.replace(false),
+        }
     })
 }
 
@@ -156,13 +186,17 @@ pub(crate) fn os_thread() -> usize {
     ACTIVE.with(|flag| std::ptr::from_ref(flag).addr())
 }
 
-/// Offers the turn to the others, and returns the caller's number when it may go on.
-fn pause(status: Status, uses_memory: bool) -> u32 {
+/// Offers the turn to the others, and returns the numbers of the caller and of its next step.
+fn pause(status: Status, uses_memory: bool, access: Access) -> (u32, Option<u32>) {
     let (scheduler, me) =
         (CURRENT.with_borrow(Clone::clone)).expect("an active thread has a scheduler");
     let mut state = scheduler.lock();
     if uses_memory {
         state.fruitless_waits = 0;
+    }
+    let thread = state.first_thread + me as u32;
+    if let Some(steering) = &mut state.schedule.steering {
+        steering.announce(thread, access);
     }
     let next = state.next_after(me, status);
     drop(state);
@@ -177,7 +211,9 @@ fn pause(status: Status, uses_memory: bool) -> u32 {
             threads: Vec::new(),
         }));
     }
-    scheduler.first_thread + me as u32
+    let state = scheduler.lock();
+    let step = (state.schedule.steering.as_ref()).and_then(|plan| plan.current_step());
+    (thread, step.map(|step| step as u32))
 }
 
 impl State {
@@ -218,7 +254,12 @@ impl State {
             return later.or(self.with(Status::Blocked).next());
         }
         ready.sort_by_key(|&thread| thread != me);
-        Some(ready[self.schedule.choose(ready.len(), status == Status::Ready)])
+        let numbers = Vec::from_iter(
+            ready
+                .iter()
+                .map(|&thread| self.first_thread + thread as u32),
+        );
+        Some(ready[self.schedule.pick(&numbers, status == Status::Ready)])
     }
 }
 
@@ -271,10 +312,15 @@ pub(crate) fn run(
     timed_out: Option<Arc<AtomicBool>>,
     body: &(dyn Fn(usize) + Sync),
 ) -> thread::Result<Result<(), Deadlock>> {
-    let first = (count > 0).then(|| schedule.choose(count, false));
+    if let Some(steering) = &mut schedule.steering {
+        steering.begin_group();
+    }
+    let numbers = Vec::from_iter((first_thread..).take(count));
+    let first = (count > 0).then(|| schedule.pick(&numbers, false));
     let scheduler = Arc::new(Scheduler {
         state: sync::Mutex::new(State {
             schedule: std::mem::replace(schedule, Schedule::seeded(0)),
+            first_thread,
             statuses: vec![Status::Ready; count],
             was_waiting: vec![false; count],
             awaits_release: vec![false; count],
@@ -284,7 +330,6 @@ pub(crate) fn run(
             panic: None,
         }),
         turns: (0..count).map(|_| Condvar::new()).collect(),
-        first_thread,
         timed_out,
     });
     host::wait(|| {

@@ -21,8 +21,8 @@ PAYLOAD = random.Random(0).randbytes(200)
 @pytest.mark.parametrize(
     ("fault", "error", "advice"),
     [
-        ("old-page", "follows a newer one", ""),
-        ("no-zeroing", "follows a newer one", ""),
+        ("old-page", "follows a newer one", "stale bytes came back"),
+        ("no-zeroing", "follows a newer one", "stale bytes came back"),
         ("no-flush", "is lost", "missing flush"),
         ("no-fence", "is lost", "missing fence"),
     ],

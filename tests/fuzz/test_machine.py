@@ -88,6 +88,75 @@ def test_a_fault_is_caught_and_its_crash_is_named(fault, note):
     assert note in "\n".join(caught.value.__notes__)
 
 
+@pytest.mark.parametrize(
+    ("fault", "advice"),
+    [
+        ("count before item", "missing flush and fence: the store at .* before the store"),
+        ("count not flushed", "missing flush and fence: the store at .* before the ack"),
+        ("recovery trusts the cache", "must persist what it reads"),
+    ],
+)
+def test_a_failure_gets_the_report_of_check(fault, advice):
+    with pytest.raises(crashsim.CrashViolation, match=advice) as caught:
+        run(fault=fault)
+    (lost,) = caught.value.lost
+    assert "test_machine.py:" in lost.source
+    assert "mem.store(" in str(caught.value)
+
+
+class Transactions(crashsim.CrashMachine):
+    """Two copies of 40 lines, and a root. The last line is flushed, but not fenced in time."""
+
+    size = 8192
+
+    def create(self, mem):
+        return mem
+
+    def open(self, mem):
+        mem.persist(0, 1)
+        return mem
+
+    def read(self, mem):
+        start = 64 + 2560 * mem.load(0, 1)[0]
+        return [mem.load(start + 64 * line, 64) for line in range(40)]
+
+    @rule(value=st.integers(1, 255))
+    def write(self, value):
+        mem, lines = self.structure, [bytes([value]) * 64] * 40
+        root = 1 - mem.load(0, 1)[0]
+        with self.operation(lines):
+            for line, data in enumerate(lines):
+                mem.sfence()
+                mem.store(64 + 2560 * root + 64 * line, data)
+                mem.clwb(64 + 2560 * root + 64 * line)
+            mem.store(0, bytes([root]))
+            mem.persist(0, 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_long_transaction_shows_its_missing_fence_in_a_short_report(seed):
+    machine = Transactions()
+    machine._tell = print
+    machine.seed_trials(seed)
+    machine.write(7)
+    with pytest.raises(crashsim.CrashViolation, match="missing fence") as caught:
+        machine._survives_crashes_in_the_step()
+    assert max(map(len, str(caught.value).splitlines())) < 450
+
+
+def test_shrinking_ends_when_its_time_is_up(monkeypatch):
+    def examples(seconds):
+        monkeypatch.setattr("crashsim._shrinking.SHRINK_SECONDS", seconds)
+        created = []
+        create = {"create": lambda _, mem: created.append(1) or mem, "fault": "count before item"}
+        shrinking = settings(QUICK, phases=[Phase.generate, Phase.shrink])
+        with pytest.raises(crashsim.CrashViolation, match="missing flush"):
+            run_state_machine_as_test(type("Variant", (Stack,), create), settings=shrinking)
+        return len(created)
+
+    assert examples(-1) < examples(3600)
+
+
 class Pages(crashsim.CrashMachine):
     """Shadow paging with a root of two words, which a crash can tear."""
 

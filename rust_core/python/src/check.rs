@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use pmwal::Region;
 use pmwal::explore::{Check, Failure, Report, Violation};
-use pmwal::internal::{self, Ack, Case, Crash, Event, Fault, Loss, Subject};
+use pmwal::internal::{self, Access, Ack, Case, Crash, Event, Fault, Loss, Subject};
 use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arguments::{Seed, big_integer};
-use crate::errors::{CHECK_ERROR, INVALID_ARGUMENT};
+use crate::errors::{CHECK_ERROR, INVALID_ARGUMENT, to_py};
 use crate::promise::{Lent, values};
 use crate::region::{PyRegion, shape};
 
@@ -19,7 +19,10 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("_Panic", module.py().get_type::<PanicException>())?;
     module.add_function(wrap_pyfunction!(_search, module)?)?;
     module.add_function(wrap_pyfunction!(_replay, module)?)?;
-    module.add_function(wrap_pyfunction!(_step, module)?)?;
+    module.add_function(wrap_pyfunction!(_violation, module)?)?;
+    module.add_function(wrap_pyfunction!(_is_scheduled, module)?)?;
+    module.add_function(wrap_pyfunction!(_before_acquire, module)?)?;
+    module.add_function(wrap_pyfunction!(_before_atomic, module)?)?;
     module.add_function(wrap_pyfunction!(_released, module)?)?;
     module.add_function(wrap_pyfunction!(_blocked, module)?)
 }
@@ -35,7 +38,7 @@ struct Job<'py> {
     model: String,
     crashes: usize,
     process_crashes: bool,
-    schedules: usize,
+    schedules: Option<usize>,
     seed: Seed,
     max_runs: Option<u64>,
     max_seconds: Option<f64>,
@@ -54,15 +57,18 @@ impl Job<'_> {
                 .unwrap_or(Duration::MAX)
         };
         let (size, model) = shape(&self.size, &self.model)?;
-        Ok(Check::new(size)
+        let check = Check::new(size)
             .model(model)
             .crashes(self.crashes)
             .process_crashes(self.process_crashes)
-            .schedules(self.schedules)
             .seed(self.seed.0)
             .max_runs(self.max_runs.unwrap_or(u64::MAX))
             .max_time(time(self.max_seconds))
-            .timeout(time(self.timeout)))
+            .timeout(time(self.timeout));
+        Ok(match self.schedules {
+            Some(schedules) => check.schedules(schedules),
+            None => check,
+        })
     }
 
     fn fault(&self, error: PyErr) -> Fault {
@@ -86,6 +92,7 @@ impl Job<'_> {
         let judged = self.recover.call1((&mem, values(py, acked).map_err(stop)?));
         let mut returned = ("recover", judged.map_err(|error| self.fault(error))?);
         if let Some(resume) = self.resume.as_ref().filter(|_| resumes) {
+            internal::begin_resume(mem.get().region().map_err(stop)?);
             let resumed = resume.call1((&mem, returned.1));
             returned = ("resume", resumed.map_err(|error| self.fault(error))?);
         }
@@ -199,17 +206,68 @@ fn _replay<'py>(
     .transpose()
 }
 
-/// Lets another scheduled thread run. Returns whether the caller is a scheduled thread.
+/// The fields of the violation that `crashed` shows, if `judge` still fails on it. `lives` are the
+/// regions since the power cut before, each with the clock of its crash. `judge(mem)` returns the
+/// error of a recovery, with its message, or None.
 #[pyfunction]
-fn _step() -> bool {
-    internal::step();
+fn _violation<'py>(
+    lives: Vec<(PyRef<'py, PyRegion>, u64)>,
+    crashed: &PyRegion,
+    is_power: bool,
+    judge: &Bound<'py, PyAny>,
+) -> PyResult<Option<Bound<'py, PyDict>>> {
+    let lives = lives
+        .iter()
+        .map(|(mem, clock)| Ok((mem.region()?.clone(), *clock)));
+    let lives = lives.collect::<PyResult<Vec<_>>>()?;
+    let ask = |mem| {
+        let failure: Option<(Bound<'py, PyAny>, String)> =
+            judge.call1((PyRegion::from(mem),))?.extract()?;
+        Ok(failure.map(|(error, text)| internal::cause(text, Box::new(PyErr::from_value(error)))))
+    };
+    let mut interruption: Option<PyErr> = None;
+    let mut judged = |mem| match interruption {
+        None => ask(mem).unwrap_or_else(|error| {
+            interruption = Some(error);
+            None
+        }),
+        Some(_) => None,
+    };
+    let loss = if is_power { Loss::Power } else { Loss::Process };
+    let found = internal::violation(&lives, (crashed.region()?, loss), &mut judged);
+    interruption.map_or(Ok(()), Err)?;
+    (found
+        .map_err(to_py)?
+        .map(|found| violation_fields(judge.py(), found)))
+    .transpose()
+}
+
+/// Whether the caller is a thread of `run_threads`.
+#[pyfunction]
+fn _is_scheduled() -> bool {
     internal::is_active()
+}
+
+/// Lets another scheduled thread run before the caller takes this lock.
+#[pyfunction]
+fn _before_acquire(lock: u64) {
+    internal::step_to(Access::Acquire(lock));
+}
+
+/// Lets another scheduled thread run before the caller reads or changes this atomic cell.
+#[pyfunction]
+fn _before_atomic(cell: u64, changes: bool) {
+    internal::step_to(if changes {
+        Access::WriteCell(cell)
+    } else {
+        Access::ReadCell(cell)
+    });
 }
 
 /// Tells the scheduled threads that a lock is free.
 #[pyfunction]
-fn _released() {
-    internal::released();
+fn _released(lock: u64) {
+    internal::released(lock);
 }
 
 /// Waits until another scheduled thread has released a lock.
@@ -260,6 +318,7 @@ fn report_fields(py: Python<'_>, report: Report) -> PyResult<Bound<'_, PyDict>> 
 fn violation_fields(py: Python<'_>, violation: Violation) -> PyResult<Bound<'_, PyDict>> {
     let fields = PyDict::new(py);
     fields.set_item("text", violation.to_string())?;
+    fields.set_item("model", internal::model(&violation).to_string())?;
     fields.set_item("advice", violation.advice())?;
     let (cause, case, acked, timeline) = internal::parts(violation);
     fields.set_item("cause", original(cause).into_value(py))?;

@@ -16,6 +16,7 @@ use crate::errors::INVALID_ARGUMENT;
 use crate::region::PyRegion;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(_calling, module)?)?;
     module.add_function(wrap_pyfunction!(_without, module)?)
 }
 
@@ -41,6 +42,21 @@ fn _without(
         file,
         call,
         turn,
+        hook: None,
+        calls: AtomicUsize::new(0),
+    })))
+}
+
+/// The same memory, on which `before()` runs before each of a log's calls from `line` of `file`.
+/// With it a test can add the flush or fence that the advice asks for.
+#[pyfunction]
+fn _calling(region: &PyRegion, file: PathBuf, line: u32, before: Py<PyAny>) -> PyResult<PyRegion> {
+    Ok(region.wrapped(Arc::new(Without {
+        inner: region.medium()?,
+        file,
+        call: Call::Nothing,
+        turn: None,
+        hook: Some((line, before)),
         calls: AtomicUsize::new(0),
     })))
 }
@@ -50,6 +66,8 @@ enum Call {
     Flush,
     Fence,
     NtStore,
+    Store,
+    Nothing,
 }
 
 struct Without {
@@ -57,6 +75,7 @@ struct Without {
     file: PathBuf,
     call: Call,
     turn: Option<usize>,
+    hook: Option<(u32, Py<PyAny>)>,
     /// How many calls have come from the site.
     calls: AtomicUsize,
 }
@@ -64,7 +83,14 @@ struct Without {
 impl Without {
     #[track_caller]
     fn breaks(&self, call: Call) -> bool {
-        if call != self.call || !Path::new(Location::caller().file()).ends_with(&self.file) {
+        let at = Location::caller();
+        if call != self.call && self.hook.is_none() || !Path::new(at.file()).ends_with(&self.file) {
+            return false;
+        }
+        if let Some((line, before)) = &self.hook {
+            if *line == at.line() {
+                Python::attach(|py| before.call0(py)).expect("the hook does not fail");
+            }
             return false;
         }
         let earlier = self.calls.fetch_add(1, Relaxed);
@@ -96,6 +122,7 @@ impl Medium for Without {
     }
 
     fn store(&self, offset: usize, data: &[u8]) {
+        self.breaks(Call::Store);
         self.inner.store(offset, data);
     }
 

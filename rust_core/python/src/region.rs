@@ -412,9 +412,13 @@ fn _may_leave(mem: &PyRegion, clock: u64, image: &[u8]) -> PyResult<bool> {
     internal::may_leave(mem.region()?, clock, image).map_err(to_py)
 }
 
-/// Remembers all history from now on, not only the recent part.
+/// Remembers all history from now on, not only the recent part, and if asked its source lines.
 #[pyfunction]
-fn _keep_history(mem: &PyRegion) -> PyResult<()> {
+#[pyo3(signature = (mem, with_sources = false))]
+fn _keep_history(mem: &PyRegion, with_sources: bool) -> PyResult<()> {
+    if with_sources {
+        internal::keep_sources(mem.region()?);
+    }
     mem.region().map(internal::keep_history)
 }
 

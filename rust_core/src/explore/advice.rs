@@ -2,19 +2,39 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::explain::{Event, Timeline};
+use super::explain::{Event, Reader, Timeline};
+use super::stale::{Stale, touch};
 use crate::medium::LINE_BYTES;
 use crate::medium::emulated::image::{line_of, overlap};
 use crate::medium::emulated::trace::Kind;
 
 const MAX_PARAGRAPHS: usize = 4;
 
+const USE_ACK: &str = "If it takes what it expects from a variable, it gets the state at the end of the \
+                       program, not at the crash: pass each promise through `ack`.";
+
 /// `needed` holds the events whose survival is part of the failure.
-pub(crate) fn advise(timeline: &Timeline, needed: &BTreeSet<usize>) -> Vec<String> {
+pub(crate) fn advise(
+    timeline: &Timeline,
+    needed: &BTreeSet<usize>,
+    stale: Option<Stale>,
+) -> Vec<String> {
     let events = &timeline.events;
     let lost = || (0..events.len()).filter(|&index| !events[index].lost.is_empty());
+    if let Some(stale) = stale {
+        // Only a clearing that was itself lost can be cured by a flush or a fence.
+        let clears = |&index: &usize| {
+            let (event, old) = (&events[index], &events[stale.event]);
+            event.run > stale.crash && event.source != old.source && touch(&event.range, &old.range)
+        };
+        let late = lost().filter(clears).filter_map(|index| {
+            let step = deadline(events, index, needed)?;
+            Some(about_late(events, index, step))
+        });
+        return distinct(late.take(1).chain([about_stale(events, stale)]));
+    }
     let mut advice = distinct(lost().filter_map(|index| {
-        deadline(events, index, needed).map(|step| about_late(events, index, Some(step)))
+        deadline(events, index, needed).map(|step| about_late(events, index, step))
     }));
     // Any crash may lose a store that nothing has relied on yet, so such a store gets the blame only
     // if no other does. After an earlier crash than the last, recovery has coped with its loss.
@@ -43,11 +63,25 @@ fn name(event: &Event) -> String {
     format!("the {}{by} at {}", event.kind.name(), event.source)
 }
 
+fn about_stale(events: &[Event], stale: Stale) -> String {
+    let event = &events[stale.event];
+    format!(
+        "stale bytes came back: the recovery after crash {} dropped what {} had put in bytes {:?}, \
+         but left it there, and the last recovery accepted it. Clear all that lies after the \
+         recovered end, durably, before the first new store; or raise an epoch in each recovery, \
+         put it in each record, and refuse a record of an earlier epoch than the one before it.",
+        stale.crash + 1,
+        name(event),
+        event.range
+    )
+}
+
 fn about_nothing_lost(events: &[Event], last_crash: usize) -> String {
     let is_change = |event: &&Event| event.kind.is_store() || event.kind == Kind::Ack;
     let Some(last) = events.iter().rfind(is_change) else {
-        return "no store was lost: recovery rejects the state from before the program's first store."
-            .into();
+        return format!(
+            "no store was lost: recovery rejects the state from before the program's first store. {USE_ACK}"
+        );
     };
     let verdict = match last_crash {
         0 => "no store was lost, so no flush or fence is missing",
@@ -55,8 +89,12 @@ fn about_nothing_lost(events: &[Event], last_crash: usize) -> String {
     };
     format!(
         "{verdict}. Recovery rejects the state after {}: that step comes too early, or recovery \
-         must learn to finish or undo it.",
-        name(last)
+         must learn to finish or undo it.{}",
+        name(last),
+        match events.iter().any(|event| event.kind == Kind::Ack) {
+            true => String::new(),
+            false => format!(" {USE_ACK}"),
+        }
     )
 }
 
@@ -92,17 +130,37 @@ fn about_in_flight(events: &[Event], index: usize, needed: &BTreeSet<usize>) -> 
             name(survivor),
             name(lost)
         ),
-        None => about_late(events, index, None),
+        None => about_unpromised(lost, &events[..index]),
     }
 }
 
-/// About a store that was not durable by its `deadline`, or by the crash.
-fn about_late(events: &[Event], index: usize, deadline: Option<usize>) -> String {
-    let lost = &events[index];
-    let before = deadline.map_or("the crash".into(), |deadline| name(&events[deadline]));
-    let between = &events[index + 1..deadline.unwrap_or(end_of_run(events, lost))];
+/// About a store that recovery demands, although nothing after it says that it is durable.
+fn about_unpromised(lost: &Event, earlier: &[Event]) -> String {
+    let ack = earlier.iter().rfind(|event| event.kind == Kind::Ack);
+    let or_else = ack.map_or(String::new(), |ack| {
+        format!(" If {} promises this store, it comes too early.", name(ack))
+    });
+    format!(
+        "not promised yet: recovery demands {}, but no ack followed it. No flush or fence can cure \
+         this, since a crash can come first: recovery must cope with its loss.{or_else} {USE_ACK}",
+        name(lost)
+    )
+}
+
+/// About a store that was not durable by its `deadline`.
+fn about_late(events: &[Event], index: usize, deadline: usize) -> String {
+    let (lost, relier) = (&events[index], &events[deadline]);
+    let is_reader = |r: &&Reader| r.thread == relier.thread && r.clock <= relier.clock;
+    if let Some(reader) = lost.readers.iter().find(is_reader) {
+        return about_early_read(lost, reader, relier);
+    }
+    let mut before = name(relier);
+    if relier.source == lost.source && relier.thread == lost.thread {
+        before += " runs again";
+    }
+    let between = &events[index + 1..deadline];
     let mut paragraph = missing(lost, &events[..index], between, &before);
-    if deadline.is_some_and(|deadline| events[deadline].run > lost.run) {
+    if relier.run > lost.run {
         paragraph += match lost.kind {
             Kind::NtStore => {
                 " The store outlived a crash of the process, and no flush secures it after that, \
@@ -115,6 +173,23 @@ fn about_late(events: &[Event], index: usize, deadline: Option<usize>) -> String
         };
     }
     paragraph
+}
+
+/// About a store that another thread has loaded and built on, before it was durable.
+fn about_early_read(lost: &Event, reader: &Reader, relier: &Event) -> String {
+    let (thread, line) = (reader.thread, line_of(lost.lost[0]));
+    let persist = match lost.kind {
+        Kind::NtStore => "a store of the same bytes, a clwb of them".into(),
+        _ => format!("a clwb of the line at offset {line}"),
+    };
+    format!(
+        "read before durable: the load by thread {thread} at {} sees {} before it is durable. The \
+         reader needs {persist}, then an sfence, before {}. Or keep readers out, with a lock, until \
+         the writer has persisted it: a flush or fence in the writer alone cannot cure this.",
+        reader.source,
+        name(lost),
+        name(relier)
+    )
 }
 
 /// Which of flush and fence did not come `between` a store and the step that relies on it.

@@ -37,6 +37,8 @@ pub(crate) struct CrashedRun {
     pub ops: Vec<Op>,
     /// The operation that the crash came before or in.
     pub next_op: Option<Op>,
+    /// Whether recovery had returned, and the crash struck what went on from it.
+    pub is_in_resume: bool,
     /// The machine just before the crash.
     pub machine: Machine,
 }

@@ -36,6 +36,16 @@ pub struct Event {
     pub survived: Vec<(usize, u64)>,
     /// The crash that lost or kept them.
     pub settled_by: usize,
+    /// The other threads' loads of its lost words.
+    pub(crate) readers: Vec<Reader>,
+}
+
+/// A thread's load of another's store.
+#[derive(Clone, Debug)]
+pub(crate) struct Reader {
+    pub thread: u32,
+    pub clock: u64,
+    pub source: Source,
 }
 
 /// The operations and crashes of a case, in order.
@@ -67,6 +77,7 @@ impl Timeline {
                     lost: Vec::new(),
                     survived: Vec::new(),
                     settled_by: run,
+                    readers: Vec::new(),
                 }));
             timeline
                 .crashes
@@ -76,6 +87,22 @@ impl Timeline {
                     timeline.settle_line(crashed, run, line, stores);
                 }
             }
+        }
+        for event in timeline.events.iter_mut().filter(|e| !e.lost.is_empty()) {
+            let reads = |op: &&Op| {
+                let has =
+                    |&word: &usize| !overlap(&op.range, &(word..word + WORD_BYTES)).is_empty();
+                op.kind == Kind::Load
+                    && op.thread != event.thread
+                    && op.clock > event.clock
+                    && event.lost.iter().any(has)
+            };
+            let loads = runs[event.run].ops.iter().filter(reads);
+            event.readers = Vec::from_iter(loads.map(|op| Reader {
+                thread: op.thread,
+                clock: op.clock,
+                source: op.source.clone(),
+            }));
         }
         timeline
     }
@@ -144,10 +171,10 @@ impl Timeline {
 }
 
 fn place(crashed: &CrashedRun, run: usize) -> String {
-    let of = if run == 0 {
-        "the program"
-    } else {
-        "the recovery"
+    let of = match run {
+        0 => "the program",
+        _ if crashed.is_in_resume => "`resume`",
+        _ => "the recovery",
     };
     match &crashed.next_op {
         None => format!("at the end of {of}"),
@@ -211,6 +238,7 @@ pub struct Violation {
     pub(crate) acked: Vec<Ack>,
     pub(crate) timeline: Timeline,
     pub(crate) advice: Vec<String>,
+    pub(crate) failed_in_resume: bool,
 }
 
 impl Violation {
@@ -242,8 +270,14 @@ impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "recovery failed under the {} model: {}\n",
-            self.model, self.cause
+            "{} failed under the {} model: {}\n",
+            if self.failed_in_resume {
+                "`resume`"
+            } else {
+                "recovery"
+            },
+            self.model,
+            self.cause
         )?;
         write!(f, "{}\n{}", self.timeline, self.advice.join("\n"))
     }

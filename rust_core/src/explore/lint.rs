@@ -19,6 +19,7 @@ enum Concern {
     UnfencedAck,
     UnscheduledThreads,
     StoredTornChecksum,
+    StoredElsewhere,
     NoReads,
 }
 
@@ -47,6 +48,10 @@ impl Concern {
                 .into(),
             Self::StoredTornChecksum => "recovery stored the `checksum` of a torn range, so one run \
                 cannot stand for all torn contents. Use `load` where a sum is made, not compared"
+                .into(),
+            Self::StoredElsewhere => "the checked code stored to another region than its `mem`. No \
+                crash strikes that one, so nothing is known about those stores. For several \
+                devices, use slices of `mem`"
                 .into(),
             Self::NoReads => "recovery never read its memory, so it cannot tell any states apart".into(),
         }
@@ -82,6 +87,7 @@ impl Lint {
         let at = Source::default();
         lint.raise(facts.unscheduled_threads, Concern::UnscheduledThreads, &at);
         lint.raise(facts.stored_torn_checksum, Concern::StoredTornChecksum, &at);
+        lint.raise(facts.stored_elsewhere, Concern::StoredElsewhere, &at);
         lint.raise(facts.reads == 0, Concern::NoReads, &at);
         lint
     }

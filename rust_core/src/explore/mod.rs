@@ -38,6 +38,7 @@ mod advice;
 mod budget;
 pub(crate) mod by_hand;
 pub(crate) mod case;
+mod cuts;
 pub(crate) mod explain;
 mod history;
 mod lint;
@@ -47,9 +48,11 @@ pub(crate) mod points;
 mod report;
 mod rerun;
 pub(crate) mod runner;
+mod schedules;
 pub(crate) mod search;
 mod session;
 pub(crate) mod shrink;
+mod stale;
 mod strays;
 pub(crate) mod subject;
 pub(crate) mod tier;
@@ -91,7 +94,7 @@ impl<'a> Check<'a> {
                 model: Model::Word,
                 crashes: 1,
                 process_crashes: false,
-                schedules: 100,
+                schedules: None,
                 seed: 0,
                 max_runs: 1_000_000,
                 max_time: Duration::from_secs(60),
@@ -127,9 +130,10 @@ impl<'a> Check<'a> {
         self
     }
 
-    /// How many orders of [`Region::run_threads`] to try at most. The default is 100.
+    /// How many orders of [`Region::run_threads`] to run at most. By default 100 are random, and
+    /// up to 3,000 more may go to covering all the others.
     pub fn schedules(mut self, schedules: usize) -> Self {
-        self.options.schedules = schedules;
+        self.options.schedules = Some(schedules);
         self
     }
 
@@ -250,6 +254,7 @@ where
         }));
         let recovered = (self.recover)(mem, &self.acked).map_err(wrong)?;
         if resumes {
+            mem.begin_resume();
             (self.resume)(mem, recovered).map_err(wrong)?;
         }
         Ok(())

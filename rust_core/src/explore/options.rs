@@ -15,7 +15,7 @@ pub(crate) struct Options {
     pub model: Model,
     pub crashes: usize,
     pub process_crashes: bool,
-    pub schedules: usize,
+    pub schedules: Option<usize>,
     pub seed: u64,
     pub max_runs: u64,
     pub max_time: Duration,
@@ -37,7 +37,7 @@ impl Options {
             ));
         }
         let zeros = [
-            ("schedules", self.schedules == 0),
+            ("schedules", self.schedules == Some(0)),
             ("max_runs", self.max_runs == 0),
             ("the time budget", self.max_time.is_zero()),
             ("timeout", self.timeout.is_zero()),

@@ -4,6 +4,8 @@
 //! at an acknowledgement. So power cuts just before those steps, and at the end, cover all others.
 //! A crash of the process leaves the most unflushed data just after a step that changes something.
 
+use std::ops::Range;
+
 use num_bigint::BigUint;
 
 use crate::Model;
@@ -57,6 +59,17 @@ impl<'t> Points<'t> {
             process_crash_due: false,
             unchanged: None,
         }
+    }
+
+    /// Only the point just before these operations of a program, and those within them.
+    pub fn within(mut self, ops: Range<usize>) -> Self {
+        let (earlier, _) = self.ops.split_at(ops.start);
+        let clock = earlier.last().map_or(self.machine.clock, Op::end_clock);
+        self.machine.advance(self.trace, clock);
+        self.acks = earlier.iter().filter(|op| op.kind == Kind::Ack).count();
+        self.process_crash_due = self.with_process_crashes;
+        self.ops = &self.ops[ops];
+        self
     }
 
     /// The machine after a crash at the current point.

@@ -40,6 +40,9 @@ pub struct Report {
     pub all_schedules: bool,
     /// Whether each of them was searched completely.
     pub all_states: bool,
+    /// Whether some orders were not run, because their states are those of others.
+    pub(super) is_reduced: bool,
+    pub(super) has_threads: bool,
     /// How long the check took.
     pub elapsed: Duration,
 }
@@ -94,6 +97,7 @@ impl fmt::Display for Report {
         let schedules = plural(self.schedules as u64, "schedule");
         match (self.all_schedules, self.all_states) {
             (true, _) if self.schedules == 1 => {}
+            (true, _) if self.is_reduced => write!(f, ", over {schedules} that cover all")?,
             (true, _) => write!(f, ", over all {schedules}")?,
             (false, true) => write!(
                 f,
@@ -103,6 +107,12 @@ impl fmt::Display for Report {
         }
         if !self.all_states {
             write!(f, "\nsearched completely: {}", self.bound)?;
+        }
+        if self.has_threads {
+            write!(
+                f,
+                "\nnot explored: races between threads through ordinary variables"
+            )?;
         }
         self.assumptions
             .iter()

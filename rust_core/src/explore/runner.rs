@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::options::Options;
+use super::points::Points;
 use super::report::Failure;
 use super::subject::{Fault, Subject};
 use super::watchdog::Watchdog;
@@ -16,7 +17,7 @@ use crate::medium::emulated::held::Past;
 use crate::medium::emulated::image::Image;
 use crate::medium::emulated::machine::Machine;
 use crate::medium::emulated::path::Path;
-use crate::medium::emulated::region::Watch;
+use crate::medium::emulated::region::{Watch, take_stored_unwatched};
 use crate::medium::emulated::run::{Facts, MAX_TRACE_BYTES, Origin, Run};
 use crate::medium::emulated::tears::Allowance;
 use crate::medium::emulated::trace::{Ack, Trace};
@@ -26,7 +27,7 @@ use crate::schedule::{self, Schedule};
 const TIMEOUTS_PER_PROGRAM: u64 = 10;
 
 const STALL_HINT: &str = ". The threads of run_threads may wait for each other only at a \
-                          `crashsim.Lock`, or `explore::Mutex` in Rust: any other wait stalls them all";
+                          `crashsim.Lock` or `Condition`, or `explore::Mutex` in Rust: any other wait stalls them all";
 
 /// What one call left behind.
 pub(crate) struct Finished {
@@ -36,7 +37,6 @@ pub(crate) struct Finished {
     pub trace: Trace,
     pub facts: Facts,
     pub schedule: Schedule,
-    pub ran_threads: bool,
     /// The ranges that it read, if they were [listed](Reading::Listed) and are all that it learnt.
     pub reads: Option<Vec<Range<usize>>>,
 }
@@ -47,7 +47,7 @@ pub(crate) enum Reading {
     Along(Path),
     /// On a whole image, with a list of its reads.
     Listed,
-    /// On a whole image that is being explained, with the source line of each operation.
+    /// The same, with the source line of each operation too, for an explanation.
     Labelled,
 }
 
@@ -60,6 +60,26 @@ pub(crate) struct Recording {
     /// Whether `setup` had threads, which run in one order only.
     pub has_unsearched_order: bool,
     pub facts: Facts,
+    /// Set if the program did not run in this order, but in an equivalent one.
+    pub reordering: Option<Reordering>,
+}
+
+pub(crate) struct Reordering {
+    /// The thread of each step, which makes the program really run in this order.
+    pub threads: Vec<u32>,
+    /// The indexes of the operations before, in and after which it is crashed.
+    pub crashed_ops: Range<usize>,
+}
+
+impl Recording {
+    pub fn points(&self, with_process_crashes: bool) -> Points<'_> {
+        let Past { start, trace, .. } = &*self.past;
+        let points = Points::of_program(start, trace, with_process_crashes);
+        match &self.reordering {
+            Some(reordering) => points.within(reordering.crashed_ops.clone()),
+            None => points,
+        }
+    }
 }
 
 pub(crate) struct Runner<'a> {
@@ -121,6 +141,7 @@ impl Runner<'_> {
             unwinds: self.unwinds,
         };
         let region = Region::running(run, self.options.size_bytes, 0, Some(watch));
+        take_stored_unwatched();
         self.watchdog.begin_call(timeouts);
         let returned = catch_unwind(AssertUnwindSafe(|| call(self.subject, &region)));
         let is_late = self.watchdog.end_call();
@@ -128,6 +149,8 @@ impl Runner<'_> {
 
         let mut run = region.lock();
         self.allowance = run.allowance;
+        run.facts.stored_elsewhere |= take_stored_unwatched();
+        run.facts.ran_threads = run.last_thread > 0;
         let said = |message: String| Err(Fault::Wrong(message.into()));
         let outcome = match returned {
             _ if is_late => Err(Fault::Late),
@@ -150,7 +173,6 @@ impl Runner<'_> {
             trace: mem::take(&mut run.trace),
             facts: run.facts,
             reads: run.reads.take(),
-            ran_threads: run.last_thread > 0,
             schedule: mem::replace(&mut run.schedule, Schedule::seeded(0)),
         }
     }
@@ -166,7 +188,7 @@ impl Runner<'_> {
         });
         setup
             .outcome
-            .map_err(|fault| self.failure("setup", fault, setup.ran_threads))?;
+            .map_err(|fault| self.failure("setup", fault, setup.facts.ran_threads))?;
 
         let start = Machine::new(model, setup.view.image, setup.trace.clock);
         let mut run = Run::new(Origin::new(start.clone(), None));
@@ -174,7 +196,7 @@ impl Runner<'_> {
         let program = self.call(run, true, TIMEOUTS_PER_PROGRAM, |s, mem| s.program(mem));
         program
             .outcome
-            .map_err(|fault| self.failure("the program", fault, program.ran_threads))?;
+            .map_err(|fault| self.failure("the program", fault, program.facts.ran_threads))?;
         let recording = Recording {
             past: Arc::new(Past {
                 earlier: None,
@@ -185,6 +207,7 @@ impl Runner<'_> {
             schedule: program.schedule.taken.clone(),
             has_unsearched_order: !setup.schedule.taken.is_empty(),
             facts: program.facts,
+            reordering: None,
         };
         Ok((recording, program.schedule))
     }
@@ -214,8 +237,7 @@ impl Runner<'_> {
         let wants_labels = matches!(reading, Reading::Labelled);
         match reading {
             Reading::Along(path) => run.path = path,
-            Reading::Listed => run.reads = Some(Vec::new()),
-            Reading::Labelled => {}
+            Reading::Listed | Reading::Labelled => run.reads = Some(Vec::new()),
         }
         run.schedule = Schedule::seeded(self.options.seed);
         let mut done = self.call(run, wants_labels, 1, |s, mem| {

@@ -14,6 +14,7 @@ use super::lint::Lint;
 use super::points::{Loss, Points};
 use super::report::{Failure, Report};
 use super::runner::{Finished, Recording, Runner};
+use super::schedules::Schedules;
 use super::session::Session;
 use super::shrink;
 use super::subject::Fault;
@@ -23,10 +24,7 @@ use crate::medium::emulated::held::Past;
 use crate::medium::emulated::path::Path;
 use crate::medium::emulated::run::{Facts, Origin};
 use crate::rng::SeededRng;
-use crate::schedule::Schedule;
 
-/// The share of the budget for recording schedules.
-const RECORDING_SHARE: f64 = 0.25;
 /// The share of what is left for each pass with fewer crashes than were asked for.
 const SHALLOW_SHARE: f64 = 0.1;
 /// The share of the last pass that searches in order.
@@ -82,19 +80,28 @@ struct Search<'s, 'a> {
 pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
     let (options, started) = (runner.options, Instant::now());
     let (mut session, mut rng) = (Session::new(runner), SeededRng::new(options.seed));
-    let recordings = record(&mut session, &mut rng)?;
+    let schedules = Schedules::record(&mut session, &mut rng)?;
+    let random = &schedules.recordings[..schedules.random];
     let crashes = options
         .crashes
         .max(1 + usize::from(options.process_crashes));
     let mut search = Search {
         session,
-        recordings: &recordings,
+        recordings: &schedules.recordings,
         rng,
         tally: Tally::default(),
         tiers: Tiers::new(crashes),
         strays_tried: 0,
     };
-    let all_states = search.run(crashes)?;
+    let all_states = match search.run(crashes) {
+        // The failure was in an order that the threads cannot take: they share more than they show.
+        Err(Failure::NotDeterministic(_)) if schedules.classes > 0 => {
+            (search.recordings, search.session.all_schedules) = (random, false);
+            (search.tiers, search.strays_tried) = (Tiers::new(crashes), 0);
+            search.run(crashes)?
+        }
+        outcome => outcome?,
+    };
 
     let Search {
         session,
@@ -113,7 +120,7 @@ pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
         ));
     }
     let facts = session.facts;
-    let lint = Lint::of(&recordings, facts);
+    let lint = Lint::of(random, facts);
     Ok(Report {
         model: options.model,
         exhaustive: all_states
@@ -133,7 +140,9 @@ pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
         total_images: Count(tally.total_images),
         crash_points: tally.points,
         crashes,
-        schedules: recordings.len(),
+        schedules: schedules.random + schedules.classes,
+        is_reduced: schedules.classes > 0,
+        has_threads: facts.ran_threads,
         all_schedules: session.all_schedules,
         all_states,
         elapsed: started.elapsed(),
@@ -157,27 +166,6 @@ fn assumptions(facts: Facts) -> Vec<String> {
     all
 }
 
-fn record(session: &mut Session<'_, '_>, rng: &mut SeededRng) -> Result<Vec<Recording>, Failure> {
-    let mut recordings = Vec::new();
-    let mut schedule = Schedule::seeded(rng.seed());
-    loop {
-        let recording;
-        (recording, schedule) = session.runner.record(schedule)?;
-        session.facts.unscheduled_threads |= recording.facts.unscheduled_threads;
-        session.crashed_a_store |= recording.past.trace.has_stores();
-        recordings.push(recording);
-        session.all_schedules = !schedule.advance(rng.seed());
-        let is_enough = recordings.len() == session.runner.options.schedules
-            || session.budget.spent() > RECORDING_SHARE;
-        if session.all_schedules || is_enough {
-            session.all_schedules &= !session.facts.unscheduled_threads
-                && !schedule.has_varied
-                && !recordings[0].has_unsearched_order;
-            return Ok(recordings);
-        }
-    }
-}
-
 impl Search<'_, '_> {
     /// Searches until the budget is spent. Returns whether it saw every state.
     fn run(&mut self, crashes: usize) -> Result<bool, Failure> {
@@ -186,7 +174,10 @@ impl Search<'_, '_> {
         }
         // Shallow passes come first, so that a failure is shown with as few crashes as it needs.
         for depth in 1..crashes {
-            self.pass(depth, self.session.budget.mark(SHALLOW_SHARE, 1.0))?;
+            let coverages = self.pass(depth, self.session.budget.mark(SHALLOW_SHARE, 1.0))?;
+            if coverages.iter().all(|coverage| coverage.is_complete) {
+                self.tiers.skip(depth);
+            }
         }
         let mut coverages = self.pass(crashes, self.session.budget.mark(ORDERED_SHARE, 1.0))?;
         if coverages.iter().any(|coverage| !coverage.is_complete) {
@@ -234,8 +225,7 @@ impl Search<'_, '_> {
                 acked: recording.acked.clone(),
                 depth,
             };
-            let Past { start, trace, .. } = &*recording.past;
-            let mut points = Points::of_program(start, trace, self.process_may_crash(&history));
+            let mut points = recording.points(self.process_may_crash(&history));
             points.counts_repeats = self.session.budget.time_spent() < counts_until;
             while let Some(loss) = points.next() {
                 visit(self, &history, &points, loss)?;

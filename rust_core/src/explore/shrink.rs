@@ -5,6 +5,7 @@
 //! the last ones if they play no part.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,17 +15,18 @@ use super::history::CrashHistory;
 use super::report::Failure;
 use super::rerun::{Rerun, Verdict, timeout};
 use super::runner::{Finished, Reading, Recording, Runner};
+use super::stale;
 use super::subject::{Cause, Fault};
 use crate::medium::emulated::run::Origin;
 use crate::medium::emulated::view::View;
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, Steering};
 
 /// Each stage of shrinking stops after this many recoveries, or this long.
 const STAGE_RUNS: usize = 1000;
 const STAGE_TIME: Duration = Duration::from_secs(5);
 
 /// Yields once for each recovery that a stage may run.
-fn allowance() -> impl Iterator<Item = usize> {
+pub(super) fn allowance() -> impl Iterator<Item = usize> {
     let started = Instant::now();
     (0..STAGE_RUNS).take_while(move |_| started.elapsed() < STAGE_TIME)
 }
@@ -54,11 +56,19 @@ pub(super) fn explain_failure(
 pub(super) fn explain_case(
     runner: &mut Runner<'_>,
     recording: &Recording,
-    case: Case,
+    mut case: Case,
     cause: &Cause,
     or_else: &str,
 ) -> Failure {
     let explain = || {
+        // Only a real run can show that an order is possible, and give a schedule to save.
+        let mut real = None;
+        if let Some(reordering) = &recording.reordering {
+            let steering = Steering::following(reordering.threads.clone());
+            real = Some(runner.record(Schedule::steered(steering))?.0);
+        }
+        let recording = real.as_ref().unwrap_or(recording);
+        case.schedule.clone_from(&recording.schedule);
         let done = case.rerun(runner, recording, true)?;
         if !matches!(done.verdict, Verdict::Failed(_)) {
             return Err(Failure::NotDeterministic(format!(
@@ -136,7 +146,40 @@ impl Case {
     }
 }
 
-/// Lets lost words survive, many at a time and then singly, as long as recovery still fails.
+/// Chooses the lost words to let survive next: many at a time, and then singly.
+pub(super) struct Restorer {
+    chunk: usize,
+    start: usize,
+    has_shrunk: bool,
+}
+
+impl Restorer {
+    pub fn new(lost: usize) -> Self {
+        Self {
+            chunk: lost.max(1),
+            start: 0,
+            has_shrunk: false,
+        }
+    }
+
+    /// Their positions among the `lost` words that are left, or `None` when none can go.
+    pub fn next(&mut self, lost: usize) -> Option<Range<usize>> {
+        while self.start >= lost {
+            if self.chunk == 1 && !self.has_shrunk {
+                return None;
+            }
+            *self = Self::new(self.chunk.div_ceil(2));
+        }
+        Some(self.start..self.start + self.chunk)
+    }
+
+    pub fn note(&mut self, still_fails: bool) {
+        self.has_shrunk |= still_fails;
+        self.start += if still_fails { 0 } else { self.chunk };
+    }
+}
+
+/// Lets lost words survive, as long as recovery still fails.
 fn restore_words(
     runner: &mut Runner<'_>,
     recording: &Recording,
@@ -149,25 +192,21 @@ fn restore_words(
             .collect()
     };
     let mut case = case.as_rerun(&done);
-    let (mut chunk, mut start, mut has_shrunk) = (lost(&case).len().max(1), 0, false);
+    let mut restorer = Restorer::new(lost(&case).len());
     for _ in allowance() {
         let words = lost(&case);
-        if start >= words.len() {
-            if chunk == 1 && !has_shrunk {
-                break;
-            }
-            (chunk, start, has_shrunk) = (chunk.div_ceil(2), 0, false);
-            continue;
-        }
+        let Some(restored) = restorer.next(words.len()) else {
+            break;
+        };
         let mut smaller = case.clone();
-        for (index, offset) in words.iter().skip(start).take(chunk) {
+        for (index, offset) in words.iter().skip(restored.start).take(restored.len()) {
             smaller.crashes[*index].words.remove(offset);
         }
-        match smaller.try_out(runner, recording)? {
-            Some(next) if matches!(next.verdict, Verdict::Failed(_)) => {
-                (case, done, has_shrunk) = (smaller.as_rerun(&next), next, true);
-            }
-            _ => start += chunk,
+        let next = smaller.try_out(runner, recording)?;
+        let failure = next.filter(|next| matches!(next.verdict, Verdict::Failed(_)));
+        restorer.note(failure.is_some());
+        if let Some(next) = failure {
+            (case, done) = (smaller.as_rerun(&next), next);
         }
     }
     Ok((case, done))
@@ -226,12 +265,14 @@ fn violation(
             needed.insert(index);
         }
     }
+    let stale = stale::find(runner, recording, (&case, &done, &timeline), allowance())?;
     let Verdict::Failed(cause) = done.verdict else {
         unreachable!("only failed cases are explained")
     };
     Ok(Violation {
         model: runner.options.model,
-        advice: super::advice::advise(&timeline, &needed),
+        advice: super::advice::advise(&timeline, &needed, stale),
+        failed_in_resume: done.has_resumed,
         timeline,
         cause,
         case,

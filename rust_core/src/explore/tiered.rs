@@ -37,9 +37,24 @@ impl Tiers {
         }
     }
 
-    /// The largest tier that is finished through all the crashes, in words.
+    /// Takes note that every state through `depth` crashes has been searched in another way.
+    pub fn skip(&mut self, depth: usize) {
+        self.finished[depth - 1] = usize::MAX;
+    }
+
+    /// The largest tier that is finished through all the crashes, in words. A larger one that is
+    /// finished through the first crash alone follows.
     pub fn bound(&self) -> String {
-        tier::describe(self.finished[self.finished.len() - 1])
+        let (first, all) = (self.finished[0], self.finished[self.finished.len() - 1]);
+        match first {
+            _ if first == all => tier::describe(all),
+            usize::MAX => format!("{}. With one crash: every state", tier::describe(all)),
+            _ => format!(
+                "{}. With one crash: {}",
+                tier::describe(all),
+                tier::describe(first)
+            ),
+        }
     }
 
     /// Goes on through the tiers of up to `max_strays`, until the budget reaches `end`. Each tier
@@ -144,7 +159,7 @@ impl Walk<'_, '_, '_> {
         let is_last = stage.crashes.len() + 1 == self.depth;
         let with_process = self.session.runner.options.process_crashes && !is_last;
         let mut points = match stage.crashes.is_empty() {
-            true => Points::of_program(start, trace, with_process),
+            true => stage.recording.points(with_process),
             false => Points::of_recovery(start, trace, with_process),
         };
         let left = self.tier.strays - stage.strays;

@@ -1,5 +1,6 @@
 //! Which thread runs next: random, yet never the same schedule twice.
 
+use super::steering::Steering;
 use crate::rng::SeededRng;
 
 /// A choice that some schedule has reached. Node 0 is the first; a child of 0 is not reached yet.
@@ -23,6 +24,8 @@ pub(crate) struct Schedule {
     /// Whether the same choices have led to different threads being ready: the tree then says
     /// nothing about which schedules are left.
     pub has_varied: bool,
+    /// A plan that chooses in place of chance.
+    pub steering: Option<Box<Steering>>,
     tree: Vec<Node>,
     /// The nodes of the choices made so far.
     trail: Vec<usize>,
@@ -40,13 +43,30 @@ impl Schedule {
             script,
             taken: Vec::new(),
             has_varied: false,
+            steering: None,
             tree: Vec::new(),
             trail: Vec::new(),
         }
     }
 
+    pub fn steered(steering: Steering) -> Self {
+        Self {
+            steering: Some(Box::new(steering)),
+            ..Self::seeded(0)
+        }
+    }
+
+    /// The position of one of the `ready` threads. If `may_stay`, the first was running.
+    pub fn pick(&mut self, ready: &[u32], may_stay: bool) -> usize {
+        let Some(choice) = self.steering.as_mut().and_then(|plan| plan.pick(ready)) else {
+            return self.choose(ready.len(), may_stay);
+        };
+        self.taken.extend((ready.len() > 1).then_some(choice));
+        choice
+    }
+
     /// One of `options` ready threads. If `may_stay`, option 0 is the one that was running.
-    pub fn choose(&mut self, options: usize, may_stay: bool) -> usize {
+    fn choose(&mut self, options: usize, may_stay: bool) -> usize {
         if options == 1 {
             return 0;
         }

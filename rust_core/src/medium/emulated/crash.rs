@@ -9,17 +9,19 @@ use super::path::{Bias, Path};
 use super::region::Region;
 use super::run::{MAX_TRACE_BYTES, Origin, Run};
 use super::view::View;
-use crate::{Error, Result};
+use crate::{Error, Result, schedule};
 
 impl Region {
     /// How many steps have run: one for each word of a store, and one for a flush or a fence.
     /// It counts on through crashes.
     pub fn clock(&self) -> u64 {
+        schedule::peeked();
         self.lock().trace.clock
     }
 
     /// The offsets of the lines that are not yet certain to be durable, in order.
     pub fn unflushed_lines(&self) -> Vec<usize> {
+        schedule::peeked();
         let mut run = self.lock();
         let now = run.trace.clock;
         let lines = run.machine_at(now).dirty.range(self.window.clone());
@@ -82,6 +84,7 @@ impl Region {
     /// The run, with nothing undecided. A new region is outside the search, so making one inside a
     /// recovery counts as reading everything.
     fn settled(&self) -> std::sync::MutexGuard<'_, Run> {
+        schedule::peeked();
         let mut guard = self.lock();
         let run = &mut *guard;
         run.facts.reads += 1;

@@ -107,7 +107,7 @@ pub(crate) fn stores_to<'t>(trace: &'t Trace, span: &Span) -> impl Iterator<Item
 /// have several contents, all of them torn.
 pub(crate) fn decide_held(view: &mut View, path: &mut Path, span: &Span, held: &[Vec<u8>]) -> bool {
     let is_out = |torn: &Torn, c: &Vec<u8>| torn.rules_out(c) || !view.may_hold_in(span, c);
-    if (view.torn.iter()).any(|torn| torn.span == *span && held.iter().all(|c| is_out(torn, c))) {
+    if (view.torn.iter()).any(|torn| torn.describes(span) && held.iter().all(|c| is_out(torn, c))) {
         return true;
     }
     (span.ranges()).for_each(|range| view.split_torn(path, range));

@@ -1,5 +1,6 @@
 //! The handle through which programs use emulated memory.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::ops::{Range, RangeInclusive};
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
@@ -14,6 +15,7 @@ use super::machine::Machine;
 use super::run::{Origin, Run};
 use super::trace::{Ack, Kind, Source};
 use crate::medium::{Durability, LINE_BYTES, Medium, Valid, WORD_BYTES, checksum};
+use crate::schedule::steps::Access;
 use crate::schedule::{self, Deadlock, Schedule};
 use crate::{Error, Result, host};
 
@@ -21,6 +23,15 @@ const MAX_SIZE_BYTES: u64 = 64 << 30;
 
 /// The payload that unwinds a run which has used up its time.
 struct TimedOut;
+
+thread_local! {
+    /// Whether this thread has stored to a region that no check watches, since it was last asked.
+    static STORED_UNWATCHED: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) fn take_stored_unwatched() -> bool {
+    STORED_UNWATCHED.take()
+}
 
 /// How a check watches one call of the user's code.
 pub(crate) struct Watch {
@@ -201,9 +212,13 @@ impl Region {
             )
         };
         let timed_out = self.shared.watch.as_ref().map(|w| Arc::clone(&w.timed_out));
+        let body = |index| {
+            body(index);
+            self.lock().facts.stored_elsewhere |= take_stored_unwatched();
+        };
         let outcome = schedule::run(&mut order, first, count, timed_out, &body);
         let mut run = self.lock();
-        run.schedule = order;
+        (run.schedule, run.trace.step) = (order, None);
         run.facts.deadlocked |= matches!(outcome, Ok(Err(_)));
         sync(&mut run, self.thread.unwrap_or(0));
         drop(run);
@@ -219,6 +234,11 @@ impl Region {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Run> {
         (self.shared.run.lock()).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn begin_resume(&self) {
+        let trace = &mut self.lock().trace;
+        trace.resumed_at = Some(trace.clock);
     }
 
     /// Ends the call that this region was lent for.
@@ -256,6 +276,22 @@ impl Region {
         }
     }
 
+    /// What an operation on `range` touches, as far as other threads and crashes can tell.
+    fn access(&self, kind: Kind, range: &Range<usize>) -> Access {
+        let whole = |unit: usize| range.start / unit * unit..range.end.next_multiple_of(unit);
+        match kind {
+            // Two scheduled threads may share this handle's fences.
+            _ if self.thread.is_some() => Access::Unknown,
+            Kind::Load => Access::Read(whole(WORD_BYTES)),
+            Kind::Flush | Kind::Clflush => Access::Read(whole(LINE_BYTES)),
+            Kind::Store | Kind::NtStore | Kind::Locked => Access::Write(match self.model() {
+                Model::Line => whole(LINE_BYTES),
+                _ => whole(WORD_BYTES),
+            }),
+            _ => Access::Private,
+        }
+    }
+
     /// Starts an operation: lets other threads run, then takes the lock.
     #[track_caller]
     fn begin(&self, kind: Kind, offset: usize, len: usize) -> Step<'_> {
@@ -264,7 +300,10 @@ impl Region {
             Err(error) => panic!("{error}"),
         };
         assert!(!is_in_valid(), "{VALID_USED_MEMORY}");
-        let turn = schedule::memory_step();
+        let turn = schedule::memory_step(|| self.access(kind, &range));
+        if kind.is_store() && !self.is_checked() {
+            STORED_UNWATCHED.set(true);
+        }
         let thread = self.thread.or(turn.map(|turn| turn.thread)).unwrap_or(0);
         let watch = (self.shared.watch.as_ref()).filter(|_| self.check_live().is_ok());
         let is_stranger = watch.is_some_and(|w| turn.is_none() && w.owner != schedule::os_thread());
@@ -274,11 +313,15 @@ impl Region {
         }
         // The host may need a lock of its own for this, so ours is not held yet.
         let is_priced = watch.is_some_and(|w| w.is_priced);
-        let wants_label = is_priced || kind != Kind::Load && watch.is_some_and(|w| w.wants_labels);
+        let wants_label = is_priced
+            || (kind != Kind::Load || thread != 0) && watch.is_some_and(|w| w.wants_labels);
+        let wants_label =
+            wants_label || watch.is_none() && kind != Kind::Load && self.lock().wants_labels;
         let label = wants_label.then(host::caller).flatten();
 
         let mut run = self.lock();
         run.facts.unscheduled_threads |= is_stranger;
+        run.trace.step = turn.and_then(|turn| turn.step);
         run.path.note(range.start as u64);
         run.path.note((range.len() as u64) << 4 | kind as u64);
         if turn.is_some_and(|turn| turn.has_synchronised) {
@@ -308,7 +351,13 @@ impl Region {
             Ok(ranges) => ranges,
             Err(error) => panic!("{error}"),
         };
-        let mut step = self.begin(Kind::Load, 0, 0);
+        let start = ranges
+            .iter()
+            .map(|range| range.start)
+            .min()
+            .unwrap_or(self.window.start);
+        let end = ranges.iter().map(|range| range.end).max().unwrap_or(start);
+        let mut step = self.begin(Kind::Load, start - self.window.start, end - start);
         for range in &ranges {
             step.run.path.note(range.start as u64);
             step.run.path.note(range.end as u64);
@@ -404,6 +453,7 @@ impl Step<'_> {
         }
         let run = &mut *self.run;
         run.facts.reads += 1;
+        let at = Location::caller();
         if let Some(reads) = &mut run.reads {
             reads.push(self.range.clone());
         }
@@ -413,7 +463,10 @@ impl Step<'_> {
                 self.thread,
                 self.range.clone(),
                 &[],
-                Source::default(),
+                Source {
+                    rust: self.label.is_none().then_some(at),
+                    label: self.label.clone(),
+                },
             );
         }
     }

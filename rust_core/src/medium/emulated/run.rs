@@ -55,6 +55,9 @@ pub(crate) struct Facts {
     pub trace_overflowed: bool,
     pub unscheduled_threads: bool,
     pub deadlocked: bool,
+    /// Whether it stored to a region that the check does not crash.
+    pub stored_elsewhere: bool,
+    pub ran_threads: bool,
     pub stored_torn_checksum: bool,
     /// Whether `load_checked` took tears for invalid without trying them all, and how many it tried.
     pub assumed_invalid: bool,
@@ -68,10 +71,18 @@ pub(crate) struct Facts {
 }
 
 impl Facts {
+    /// Adds what matters of a run of the program.
+    pub fn merge_program(&mut self, other: Self) {
+        self.unscheduled_threads |= other.unscheduled_threads;
+        self.stored_elsewhere |= other.stored_elsewhere;
+        self.ran_threads |= other.ran_threads;
+    }
+
+    /// Adds a recovery.
     pub fn merge(&mut self, other: Self) {
+        self.merge_program(other);
         self.reads += other.reads;
         self.assumed_checksum |= other.assumed_checksum;
-        self.unscheduled_threads |= other.unscheduled_threads;
         self.stored_torn_checksum |= other.stored_torn_checksum;
         self.assumed_invalid |= other.assumed_invalid;
         self.tears_tried += other.tears_tried;
@@ -90,6 +101,8 @@ pub(crate) struct Run {
     pub schedule: Schedule,
     pub allowance: Allowance,
     pub keeps_all_history: bool,
+    /// Whether to note the host's source line of each operation, outside a check.
+    pub wants_labels: bool,
     /// The ranges read so far, if a list is wanted.
     pub reads: Option<Vec<Range<usize>>>,
     /// The highest number given to a scheduled thread.
@@ -112,6 +125,7 @@ impl Run {
             schedule: Schedule::seeded(0),
             allowance: Allowance::default(),
             keeps_all_history: false,
+            wants_labels: false,
             reads: None,
             last_thread: 0,
             has_threads: false,
@@ -183,7 +197,7 @@ impl Run {
         let is_torn = self.torn_checksums.contains(&seed) || is_open && self.decide_held(&span);
         // A range that is only known to be torn may still show a held content in the image. Another
         // seed keeps that sum from matching.
-        let is_unsplit = self.view.torn.iter().any(|torn| torn.span == span);
+        let is_unsplit = self.view.torn.iter().any(|torn| torn.describes(&span));
         let sum = checksum(
             &self.view.image.bytes(range),
             if is_unsplit { !seed } else { seed },

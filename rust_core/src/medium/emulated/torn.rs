@@ -14,10 +14,12 @@ use super::view::{OpenWord, View};
 /// every held one. That multiplies the runs by the length of the range, so it is put off.
 ///
 /// The open words of a range have none of its held contents. They lie in lines of one case, and
-/// nothing has narrowed or hidden them since.
+/// nothing has narrowed them since.
 #[derive(Clone)]
 pub(crate) struct Torn {
     pub span: Span,
+    /// Whether a store has changed the range since. The fact is then only about what the crash left.
+    pub is_overwritten: bool,
     words: Vec<OpenWord>,
     /// For each held content, its part of each word.
     held: Vec<Vec<u64>>,
@@ -29,9 +31,15 @@ impl Torn {
         let parts = |content: &&Vec<u8>| parts_of(span, &words, content).collect();
         Self {
             span: span.clone(),
+            is_overwritten: false,
             held: held.iter().map(parts).collect(),
             words,
         }
+    }
+
+    /// Whether it is about what loads now see in `span`.
+    pub fn describes(&self, span: &Span) -> bool {
+        !self.is_overwritten && self.span == *span
     }
 
     /// Whether `content` is one of those that the range is known not to have.

@@ -109,6 +109,8 @@ pub(crate) struct Op {
     /// The clock before its first step.
     pub clock: u64,
     pub source: Source,
+    /// The step of a steered schedule that it belongs to.
+    pub step: Option<u32>,
     data_start: usize,
 }
 
@@ -136,6 +138,10 @@ pub(crate) struct Trace {
     pub ops: Vec<Op>,
     pub acks: Vec<Ack>,
     pub clock: u64,
+    /// The [step](Op::step) of the operations that are pushed now.
+    pub step: Option<u32>,
+    /// The clock at which recovery had returned, and `resume` began.
+    pub resumed_at: Option<u64>,
     data: Vec<u8>,
 }
 
@@ -158,6 +164,7 @@ impl Trace {
             range,
             clock: self.clock,
             source: at,
+            step: self.step,
             data_start: self.data.len(),
         };
         self.clock = op.end_clock();
@@ -191,6 +198,31 @@ impl Trace {
     /// The operations that had begun at `clock`.
     pub fn ops_before(&self, clock: u64) -> &[Op] {
         &self.ops[..self.ops.partition_point(|op| op.clock < clock)]
+    }
+
+    /// The same operations, in the order of these indexes.
+    pub fn reordered(&self, order: impl Iterator<Item = usize>) -> Self {
+        let mut trace = Self::starting_at(self.ops.first().map_or(self.clock, |op| op.clock));
+        for index in order {
+            let op = &self.ops[index];
+            let data = if op.kind.is_store() {
+                self.data(op)
+            } else {
+                &[]
+            };
+            trace.push(
+                op.kind,
+                op.thread,
+                op.range.clone(),
+                data,
+                op.source.clone(),
+            );
+            if op.kind == Kind::Ack {
+                let earlier = self.ops[..index].iter().filter(|op| op.kind == Kind::Ack);
+                trace.acks.push(self.acks[earlier.count()].clone());
+            }
+        }
+        trace
     }
 
     /// Forgets the older half of the operations, and returns what is left.

@@ -313,13 +313,15 @@ impl View {
 
     pub fn store(&mut self, path: &mut Path, offset: usize, data: &[u8]) {
         let range = offset..offset + data.len();
-        self.split_torn(path, &range);
         // A store to part of a word makes a new value out of the rest, so it reads the rest.
         for edge in [range.start, range.end - 1] {
             if let Some(word) = self.next_open(edge..edge + 1) {
                 let kept = !word_mask(word.offset, &range);
                 self.ask(path, word, |value| value & kept);
             }
+        }
+        for torn in &mut self.torn {
+            torn.is_overwritten |= torn.span.shares_a_word_with(&range);
         }
         let first = self.first_line(offset);
         for line in (self.lines[first..].iter_mut()).take_while(|line| line.offset < range.end) {
