@@ -22,10 +22,11 @@ from rust_core import Region, _crash_points, _keep_history, _record, _tier_state
 
 #: How often a trial crash comes after the step, is of the process alone, and has another after it.
 _AFTER_STEP, _PROCESS_ONLY, _AGAIN = 0.25, 0.3, 0.3
-#: The search's first tiers: each prefix; then one store, line or word astray beside none and all.
-_TIERS = 4
-#: How many of their states are tried after a step, for each of `trials`.
-_STATES_PER_TRIAL = 32
+#: The most states of each of the search's first tiers that a step gets, for each of `trials`: the
+#: prefixes, then one store, line or word astray beside none and all.
+_STATES_PER_TRIAL = (8, 16, 1, 1)
+#: Up to this size, comparing two images is cheaper than recovering from both.
+_COMPARED_BYTES = 1 << 20
 #: At how many of a step's crash points the recovery is crashed in those tiers too.
 _TWICE_CRASHED_POINTS = 3
 #: The most characters of a state that an error shows.
@@ -186,8 +187,8 @@ class CrashMachine(Crashing):
     #: The region's size in bytes, and its persistency model.
     size = 4096
     model = "word"
-    #: How many random crashes are tried on copies after each step, besides 32 times as many
-    #: states of the search's first tiers.
+    #: How many random crashes are tried on copies after each step, besides up to 26 times as
+    #: many states of the search's first tiers.
     trials = 8
     #: Whether the process may also die alone, which leaves the cache dirty.
     process_crashes = True
@@ -252,13 +253,15 @@ class CrashMachine(Crashing):
             life.promise([new_state])
 
     def _try_crashes(self) -> None:
-        life, count = self._life, self.trials * _STATES_PER_TRIAL
-        self._try_tiers(life, count)
+        if not self.trials:
+            return
+        life = self._life
+        self._try_tiers(life, self.trials)
         # Then a crash that loses nothing, late in the step, and the tiers of its recovery.
-        for clock in [*life.points(), life.window[1]][-_TWICE_CRASHED_POINTS:] if count else []:
+        for clock in [*life.points(), life.window[1]][-_TWICE_CRASHED_POINTS:]:
             moment, is_power = life.mem.rewind(clock), not self.process_crashes
             mem = (
-                _tier_states(life.mem, clock, 0, 0, count)[-1]
+                _tier_states(life.mem, clock, 0, 0, sys.maxsize)[-1]
                 if is_power
                 else moment.crash_process()
             )
@@ -266,19 +269,29 @@ class CrashMachine(Crashing):
             recovered = life.successor(mem, is_power=is_power)
             self._try_life(recovered, told)
             recovered.end_step()
-            self._try_tiers(recovered, count // 8, told)
+            self._try_tiers(recovered, 1, told)
         super()._try_crashes()
 
-    def _try_tiers(self, life: Life, count: int, told: Sequence[str] = ()) -> None:
-        """Recovers from up to `count` states of the first tiers, in the latest step of `life`."""
+    def _try_tiers(self, life: Life, trials: int, told: Sequence[str] = ()) -> None:
+        """Recovers from the first tiers of the latest step of `life`, or from a sample of them."""
         rng = Random(self._trial_seed)
+        seen: set[tuple[int, int]] = set()
+
+        def is_new(mem: Region) -> bool:
+            if self.size > _COMPARED_BYTES:
+                return True
+            state = sum(at <= mem.clock for at, _ in life.promises), mem.checksum(0, len(mem))
+            if state in seen:
+                return False
+            seen.add(state)
+            return True
+
         # A long step has more points than trials. Its last ones, which commit it, matter most.
-        points = [*life.points(), life.window[1]][-max(1, count // 4) :]
-        for tier in range(_TIERS if count else 0):
-            states = [s for at in points for s in _tier_states(life.mem, at, tier, 0, 4 * count)]
-            # Half is kept for the later tiers: a prefix alone shows few missing fences.
-            for mem in _spread(states, count // 2 if tier + 1 < _TIERS else count, rng):
-                count -= 1
+        points = [*life.points(), life.window[1]][-4 * trials :]
+        for tier, per_trial in enumerate(_STATES_PER_TRIAL):
+            count = per_trial * trials
+            states = (s for at in points for s in _tier_states(life.mem, at, tier, 0, 4 * count))
+            for mem in _spread(list(filter(is_new, states)), count, rng):
                 text = _describe(False, mem.clock, life, is_first=not told)
                 self._try_life(life.successor(mem, is_power=True), [*told, text])
 
@@ -336,7 +349,8 @@ class CrashMachine(Crashing):
             lives: list[tuple[Region, int]] = []
             while True:
                 lives.insert(0, (earlier.mem, clock))
-                if not earlier.before or earlier.before[1]:
+                # Only stores that outlived a crash of the process need the life before.
+                if not earlier.before or not earlier.mem.rewind(earlier.start).unflushed_lines():
                     break
                 earlier, clock = earlier.before[0], earlier.start
             fields = _violation(lives, life.mem, is_power, judge)

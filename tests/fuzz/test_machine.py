@@ -91,7 +91,7 @@ def test_a_fault_is_caught_and_its_crash_is_named(fault, note):
 @pytest.mark.parametrize(
     ("fault", "advice"),
     [
-        ("count before item", "missing flush and fence: the store at .* before the store"),
+        ("count before item", "missing flush.*: the store at .* line at offset 64"),
         ("count not flushed", "missing flush and fence: the store at .* before the ack"),
         ("recovery trusts the cache", "must persist what it reads"),
     ],

@@ -17,6 +17,9 @@ use crate::medium::emulated::machine::Machine;
 use crate::medium::emulated::run::{MAX_TRACE_BYTES, Run};
 use crate::{Error, LINE_BYTES, Medium, Region, Result, WORD_BYTES};
 
+/// Whether a failure needs a store, given the offset and the old value of each word that survived.
+pub type IsNeeded<'a> = dyn FnMut(&[(usize, u64)]) -> bool + 'a;
+
 fn history(region: &Region) -> Result<MutexGuard<'_, Run>> {
     let run = region.lock();
     if region.is_checked() || !region.is_whole() {
@@ -76,7 +79,7 @@ pub(crate) fn explain(
     region: &Region,
     clock: u64,
     image: &[u8],
-    is_needed: &mut dyn FnMut(&[(usize, u64)]) -> bool,
+    is_needed: &mut IsNeeded<'_>,
 ) -> Result<String> {
     let crash = crash_leaving(region, clock, image)?.ok_or_else(|| {
         Error::InvalidArgument(format!("no crash at clock {clock} leaves that image"))

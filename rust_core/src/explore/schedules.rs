@@ -16,82 +16,97 @@ use crate::schedule::{Schedule, Steering};
 const RECORDING_SHARE: f64 = 0.25;
 const RANDOM_SCHEDULES: usize = 100;
 /// How many runs may go to the classes, unless `schedules` says.
-const CLASS_RUNS: usize = 3000;
+pub(super) const CLASS_RUNS: usize = 3000;
 const MAX_CUTS: usize = 100_000;
 
-#[derive(Default)]
+/// The runs in random order.
 pub(super) struct Schedules {
-    /// The runs in random order, then the cuts.
     pub recordings: Vec<Recording>,
-    pub random: usize,
-    /// How many runs the cuts come from.
+    /// Whether there are no others.
+    pub are_all: bool,
+    /// Made already if `schedules` asks for more runs, since it decides whether they are needed.
+    pub reduction: Option<Reduction>,
+}
+
+/// Crashes that cover those of every schedule.
+pub(super) struct Reduction {
+    pub cuts: Vec<Recording>,
+    /// How many runs they come from.
     pub classes: usize,
 }
 
 impl Schedules {
     pub fn record(session: &mut Session<'_, '_>, rng: &mut SeededRng) -> Result<Self, Failure> {
-        let (mut all, limit) = (Self::default(), session.runner.options.schedules);
+        let limit = session.runner.options.schedules.unwrap_or(RANDOM_SCHEDULES);
+        let (mut recordings, mut reduction) = (Vec::new(), None);
         let mut schedule = Schedule::seeded(rng.seed());
         loop {
             let recording;
             (recording, schedule) = session.runner.record(schedule)?;
             session.facts.merge_program(recording.facts);
             session.crashed_a_store |= recording.past.trace.has_stores();
-            all.recordings.push(recording);
-            all.random += 1;
-            session.all_schedules = !schedule.advance(rng.seed());
-            if !session.all_schedules && all.random == RANDOM_SCHEDULES {
-                let runs = limit.map_or(CLASS_RUNS, |limit| limit - all.random);
-                session.all_schedules = all.add_cuts(session, runs)?;
+            let are_all = !schedule.advance(rng.seed());
+            session.controls_order &= !session.facts.unscheduled_threads
+                && !schedule.has_varied
+                && !recording.has_unsearched_order;
+            recordings.push(recording);
+            if !are_all && recordings.len() == RANDOM_SCHEDULES {
+                reduction = reduce(session, &recordings, limit - RANDOM_SCHEDULES)?;
             }
-            let is_enough = all.random == limit.unwrap_or(RANDOM_SCHEDULES)
-                || session.budget.spent() > RECORDING_SHARE;
-            if session.all_schedules || is_enough {
-                session.all_schedules &= !session.facts.unscheduled_threads
-                    && !schedule.has_varied
-                    && !all.recordings[0].has_unsearched_order;
-                return Ok(all);
+            let is_enough = recordings.len() == limit || session.budget.spent() > RECORDING_SHARE;
+            if are_all || is_enough || reduction.is_some() {
+                return Ok(Self {
+                    recordings,
+                    are_all,
+                    reduction,
+                });
             }
         }
     }
+}
 
-    /// Adds the cuts of every class, or none. Returns which.
-    fn add_cuts(&mut self, session: &mut Session<'_, '_>, runs: usize) -> Result<bool, Failure> {
-        let (mut steering, mut classes) = (Steering::default(), Vec::new());
-        for run in 0.. {
-            if run == runs || session.budget.spent() > RECORDING_SHARE {
-                return Ok(false);
-            }
-            let (recording, schedule) = session.runner.record(Schedule::steered(steering))?;
-            session.facts.merge_program(recording.facts);
-            steering = *schedule.steering.expect("it was steered");
-            let (steps, has_more) = steering.advance();
-            if steering.has_failed {
-                return Ok(false);
-            }
-            classes.extend(steps.map(|steps| (recording, steps)));
-            if !has_more {
-                break;
-            }
+/// Runs one schedule of each class, if that takes at most `runs`, and the threads allow it.
+pub(super) fn reduce(
+    session: &mut Session<'_, '_>,
+    random: &[Recording],
+    runs: usize,
+) -> Result<Option<Reduction>, Failure> {
+    let (mut steering, mut classes) = (Steering::default(), Vec::new());
+    let end = session.budget.mark(RECORDING_SHARE, 1.0);
+    for run in 0.. {
+        if run == runs || session.budget.spent() > end || !session.controls_order {
+            return Ok(None);
         }
-        // A random run that is in no class shows that the threads share more than the steps say.
-        let behaviours = HashSet::<_>::from_iter(classes.iter().map(|(run, _)| behaviour(run)));
-        if !(self.recordings.iter()).all(|run| behaviours.contains(&behaviour(run))) {
-            return Ok(false);
+        let (recording, schedule) = session.runner.record(Schedule::steered(steering))?;
+        session.facts.merge_program(recording.facts);
+        steering = *schedule.steering.expect("it was steered");
+        let (steps, has_more) = steering.advance();
+        if steering.has_failed {
+            return Ok(None);
         }
-        let (mut cuts, mut known) = (Vec::new(), HashSet::new());
-        for (recording, steps) in &classes {
-            let class = Cuts::new(recording, steps, session.runner.options.process_crashes);
-            if !class.add_to(&mut cuts, &mut known, MAX_CUTS)
-                || session.budget.spent() > 2.0 * RECORDING_SHARE
-            {
-                return Ok(false);
-            }
+        classes.extend(steps.map(|steps| (recording, steps)));
+        if !has_more {
+            break;
         }
-        self.recordings.append(&mut cuts);
-        self.classes = classes.len();
-        Ok(true)
     }
+    // A random run that is in no class shows that the threads share more than the steps say.
+    let behaviours = HashSet::<_>::from_iter(classes.iter().map(|(run, _)| behaviour(run)));
+    if !random
+        .iter()
+        .all(|run| behaviours.contains(&behaviour(run)))
+    {
+        return Ok(None);
+    }
+    let (mut cuts, mut known) = (Vec::new(), HashSet::new());
+    let end = session.budget.mark(RECORDING_SHARE, 1.0);
+    for (recording, steps) in &classes {
+        let class = Cuts::new(recording, steps, session.runner.options.process_crashes);
+        if !class.add_to(&mut cuts, &mut known, MAX_CUTS) || session.budget.spent() > end {
+            return Ok(None);
+        }
+    }
+    let classes = classes.len();
+    Ok(Some(Reduction { cuts, classes }))
 }
 
 /// For each thread, a digest of what it did to the memory.

@@ -14,7 +14,7 @@ use super::lint::Lint;
 use super::points::{Loss, Points};
 use super::report::{Failure, Report};
 use super::runner::{Finished, Recording, Runner};
-use super::schedules::Schedules;
+use super::schedules::{CLASS_RUNS, Schedules, reduce};
 use super::session::Session;
 use super::shrink;
 use super::subject::Fault;
@@ -80,28 +80,33 @@ struct Search<'s, 'a> {
 pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
     let (options, started) = (runner.options, Instant::now());
     let (mut session, mut rng) = (Session::new(runner), SeededRng::new(options.seed));
-    let schedules = Schedules::record(&mut session, &mut rng)?;
-    let random = &schedules.recordings[..schedules.random];
+    let Schedules {
+        recordings,
+        are_all,
+        mut reduction,
+    } = Schedules::record(&mut session, &mut rng)?;
     let crashes = options
         .crashes
         .max(1 + usize::from(options.process_crashes));
     let mut search = Search {
         session,
-        recordings: &schedules.recordings,
+        recordings: &recordings,
         rng,
         tally: Tally::default(),
         tiers: Tiers::new(crashes),
         strays_tried: 0,
     };
-    let all_states = match search.run(crashes) {
-        // The failure was in an order that the threads cannot take: they share more than they show.
-        Err(Failure::NotDeterministic(_)) if schedules.classes > 0 => {
-            (search.recordings, search.session.all_schedules) = (random, false);
-            (search.tiers, search.strays_tried) = (Tiers::new(crashes), 0);
-            search.run(crashes)?
-        }
-        outcome => outcome?,
+    let all_states = search.run(crashes)?;
+    // The random schedules have had the budget first, as they would without a reduction.
+    let goes_on = all_states && !are_all;
+    if goes_on && options.schedules.is_none() {
+        reduction = reduce(&mut search.session, &recordings, CLASS_RUNS)?;
+    }
+    let classes = match reduction.as_ref().filter(|_| goes_on) {
+        Some(reduction) if search.run_cuts(&reduction.cuts, crashes)? => reduction.classes,
+        _ => 0,
     };
+    let all_schedules = (are_all || classes > 0) && search.session.controls_order;
 
     let Search {
         session,
@@ -109,22 +114,13 @@ pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
         tiers,
         ..
     } = search;
-    if !session.crashed_a_store {
-        return Err(Failure::NothingExplored(
-            "the program stored nothing to its `mem`",
-        ));
-    }
-    if session.budget.runs == 0 {
-        return Err(Failure::NothingExplored(
-            "the budget ran out before the first recovery",
-        ));
-    }
+    session.require_a_verdict()?;
     let facts = session.facts;
-    let lint = Lint::of(random, facts);
+    let lint = Lint::of(&recordings, facts);
     Ok(Report {
         model: options.model,
         exhaustive: all_states
-            && session.all_schedules
+            && all_schedules
             && !facts.stored_torn_checksum
             && !facts.passed_a_tear,
         bound: if all_states {
@@ -140,10 +136,10 @@ pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
         total_images: Count(tally.total_images),
         crash_points: tally.points,
         crashes,
-        schedules: schedules.random + schedules.classes,
-        is_reduced: schedules.classes > 0,
+        schedules: recordings.len() + classes,
+        is_reduced: classes > 0,
         has_threads: facts.ran_threads,
-        all_schedules: session.all_schedules,
+        all_schedules,
         all_states,
         elapsed: started.elapsed(),
     })
@@ -166,7 +162,22 @@ fn assumptions(facts: Facts) -> Vec<String> {
     all
 }
 
-impl Search<'_, '_> {
+impl<'s> Search<'s, '_> {
+    /// Searches the cuts too. If it sees every state, it says so and counts them in place of the others.
+    fn run_cuts(&mut self, cuts: &'s [Recording], crashes: usize) -> Result<bool, Failure> {
+        let before = std::mem::take(&mut self.tally);
+        (self.recordings, self.tiers, self.strays_tried) = (cuts, Tiers::new(crashes), 0);
+        let is_complete = match self.run(crashes) {
+            // It failed in an order that the threads cannot take: they share more than they show.
+            Err(Failure::NotDeterministic(_)) => false,
+            outcome => outcome?,
+        };
+        if !is_complete {
+            self.tally = before;
+        }
+        Ok(is_complete)
+    }
+
     /// Searches until the budget is spent. Returns whether it saw every state.
     fn run(&mut self, crashes: usize) -> Result<bool, Failure> {
         if let Some(max_strays) = self.session.runner.options.only_tiers {

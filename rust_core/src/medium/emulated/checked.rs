@@ -1,37 +1,12 @@
 //! `load_checked`: a read under the recovery's own checksum.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::held::decide_held;
 use super::region::Region;
 use super::span::Span;
-use super::tears::Tears;
-
-pub(crate) const VALID_USED_MEMORY: &str = "the `valid` of load_checked must judge only the bytes \
-    that it is given. Load what else it needs before the call, or add it to the ranges";
-
-thread_local! {
-    static IN_VALID: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether this thread is inside a `valid`. Its reads would be of another content than it is given.
-pub(crate) fn is_in_valid() -> bool {
-    IN_VALID.get()
-}
-
-fn in_valid<T>(call: impl FnOnce() -> T) -> T {
-    struct Leave;
-    impl Drop for Leave {
-        fn drop(&mut self) {
-            IN_VALID.set(false);
-        }
-    }
-    IN_VALID.set(true);
-    let _leave = Leave;
-    call()
-}
+use super::tears::{Tears, in_valid};
 
 /// Why `valid` is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,13 +18,16 @@ pub enum Asked {
     ForReal,
 }
 
+/// A `valid` that can fail.
+pub type TryValid<'a, E> = dyn FnMut(&[u8], Asked) -> Result<bool, E> + 'a;
+
 impl Region {
     /// [`Medium::load_checked`](crate::Medium::load_checked), for a `valid` that can fail.
     #[track_caller]
     pub(crate) fn try_load_checked<E>(
         &self,
         ranges: &[(usize, usize)],
-        valid: &mut dyn FnMut(&[u8], Asked) -> Result<bool, E>,
+        valid: &mut TryValid<'_, E>,
     ) -> Result<Option<Vec<u8>>, E> {
         let ranges = self.begin_reads(ranges);
         let span = Span::covering(&ranges);

@@ -3,6 +3,7 @@
 //! A [`Region`] only records. [`machine`] replays the record by the rules of the model, and
 //! [`view`] lets a program run on all the outcomes of a crash at once.
 
+mod as_medium;
 pub(crate) mod checked;
 pub(crate) mod contents;
 pub(crate) mod count;

@@ -1,20 +1,19 @@
 //! The handle through which programs use emulated memory.
 
 use std::cell::Cell;
-use std::convert::Infallible;
-use std::ops::{Range, RangeInclusive};
-use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
+use std::ops::Range;
+use std::panic::{Location, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, io};
 
 use super::Model;
-use super::checked::{Asked, VALID_USED_MEMORY, is_in_valid};
 use super::image::Image;
 use super::machine::Machine;
 use super::run::{Origin, Run};
+use super::tears::{VALID_USED_MEMORY, is_in_valid};
 use super::trace::{Ack, Kind, Source};
-use crate::medium::{Durability, LINE_BYTES, Medium, Valid, WORD_BYTES, checksum};
+use crate::medium::{LINE_BYTES, WORD_BYTES, checksum};
 use crate::schedule::steps::Access;
 use crate::schedule::{self, Deadlock, Schedule};
 use crate::{Error, Result, host};
@@ -57,7 +56,8 @@ pub(super) struct Shared {
 }
 
 /// Emulated persistent memory. Clones, [threads](Self::thread) and [slices](Self::slice) are
-/// handles on the same memory. Loads, stores, flushes and fences come from [`Medium`].
+/// handles on the same memory. Loads, stores, flushes and fences come from
+/// [`Medium`](crate::Medium).
 ///
 /// ```
 /// use pmwal::{Medium, Model, Region};
@@ -337,7 +337,7 @@ impl Region {
     }
 
     #[track_caller]
-    fn begin_read(&self, offset: usize, len: usize) -> Step<'_> {
+    pub(super) fn begin_read(&self, offset: usize, len: usize) -> Step<'_> {
         let mut step = self.begin(Kind::Load, offset, len);
         step.note_read();
         step
@@ -422,10 +422,10 @@ impl Region {
 pub(crate) type Caller = Option<&'static Location<'static>>;
 
 /// One operation under way.
-struct Step<'r> {
-    run: MutexGuard<'r, Run>,
+pub(super) struct Step<'r> {
+    pub run: MutexGuard<'r, Run>,
     thread: u32,
-    range: Range<usize>,
+    pub range: Range<usize>,
     label: Option<Arc<str>>,
     is_priced: bool,
 }
@@ -469,91 +469,6 @@ impl Step<'_> {
                 },
             );
         }
-    }
-}
-
-impl Medium for Region {
-    fn size_bytes(&self) -> usize {
-        self.window.len()
-    }
-
-    fn load(&self, offset: usize, into: &mut [u8]) {
-        let mut step = self.begin_read(offset, into.len());
-        step.run.load(step.range.clone(), into);
-    }
-
-    fn store(&self, offset: usize, data: &[u8]) {
-        self.apply(
-            Kind::Store,
-            offset,
-            data.len(),
-            data,
-            Some(Location::caller()),
-        );
-    }
-
-    fn ntstore(&self, offset: usize, data: &[u8]) {
-        self.apply(
-            Kind::NtStore,
-            offset,
-            data.len(),
-            data,
-            Some(Location::caller()),
-        );
-    }
-
-    fn flush(&self, offset: usize, len: usize) -> io::Result<()> {
-        self.apply(Kind::Flush, offset, len, &[], Some(Location::caller()));
-        self.check_live()
-    }
-
-    fn fence(&self) -> io::Result<()> {
-        self.sfence();
-        self.check_live()
-    }
-
-    fn checksum(&self, offset: usize, len: usize, seed: u64) -> u64 {
-        let mut step = self.begin_read(offset, len);
-        step.run.checksum(step.range.clone(), seed)
-    }
-
-    fn load_checked(&self, ranges: &[(usize, usize)], valid: &mut Valid<'_>) -> Option<Vec<u8>> {
-        let Ok(bytes) = self.try_load_checked::<Infallible>(ranges, &mut |bytes, asked| {
-            Ok(match asked {
-                Asked::OnTrial => catch_unwind(AssertUnwindSafe(|| valid(bytes))).unwrap_or(true),
-                Asked::ForReal => valid(bytes),
-            })
-        });
-        bytes
-    }
-
-    fn equals(&self, offset: usize, expected: &[u8]) -> bool {
-        let mut step = self.begin_read(offset, expected.len());
-        let run = &mut *step.run;
-        run.view.equals(&mut run.path, step.range.start, expected)
-    }
-
-    fn find_word(&self, offset: usize, len: usize, values: &RangeInclusive<u64>) -> Option<usize> {
-        assert!(
-            (offset | len).is_multiple_of(WORD_BYTES),
-            "find_word needs whole, aligned words"
-        );
-        let mut step = self.begin_read(offset, len);
-        let run = &mut *step.run;
-        let hit = run
-            .view
-            .find_word(&mut run.path, step.range.clone(), values);
-        hit.map(|offset| offset - self.window.start)
-    }
-
-    fn salt(&self) -> io::Result<u64> {
-        // The clock runs on through crashes, so no earlier structure here was salted at this one.
-        let history = [self.clock(), self.window.start as u64].map(u64::to_le_bytes);
-        Ok(checksum(history.as_flattened(), self.shared.lineage))
-    }
-
-    fn durability(&self) -> Durability {
-        Durability::Emulated
     }
 }
 

@@ -4,6 +4,7 @@
 //! each of 2^n, but it does not just assume: it asks about the likeliest tears and a sample of the
 //! others. Recovery then runs on each that passed, like on a content that was written whole.
 
+use std::cell::Cell;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,30 @@ const LONGEST_TRIALS: Duration = Duration::from_secs(2);
 const MAX_PASSED: usize = 64;
 /// The most contents that are listed for a line whose words depend on each other.
 const MAX_LINE_CONTENTS: usize = 256;
+
+pub(crate) const VALID_USED_MEMORY: &str = "the `valid` of load_checked must judge only the bytes \
+    that it is given. Load what else it needs before the call, or add it to the ranges";
+
+thread_local! {
+    static IN_VALID: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is inside a `valid`. Its reads would be of another content than it is given.
+pub(crate) fn is_in_valid() -> bool {
+    IN_VALID.get()
+}
+
+pub(super) fn in_valid<T>(call: impl FnOnce() -> T) -> T {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            IN_VALID.set(false);
+        }
+    }
+    IN_VALID.set(true);
+    let _leave = Leave;
+    call()
+}
 
 /// What a check may spend on trials. The nth sample is the first over n^1.5, so all of them
 /// together take under three times as long as the first.
