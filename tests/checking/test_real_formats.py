@@ -13,7 +13,7 @@ import pytest
 from crashsim import CrashViolation, check
 from rust_core import InvalidArgument, OutOfRange, Region
 
-postgres = runpy.run_path(str(Path(__file__).parents[2] / "examples/postgres_log.py"))["check"]
+postgres = runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/postgres_log.py"))["check"]
 UNTIMED = {"max_seconds": None, "timeout": None}
 PAYLOAD = random.Random(0).randbytes(200)
 

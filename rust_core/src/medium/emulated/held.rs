@@ -11,9 +11,8 @@ use super::image::line_of;
 use super::machine::Machine;
 use super::path::Path;
 use super::span::Span;
-use super::torn::Torn;
 use super::trace::{Op, Trace};
-use super::view::{OpenWord, View};
+use super::view::{OpenWord, Torn, View};
 use crate::medium::WORD_BYTES;
 
 /// A finished run, and those before it, up to the program's.

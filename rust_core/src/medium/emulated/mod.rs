@@ -16,7 +16,6 @@ pub(crate) mod region;
 pub(crate) mod run;
 mod span;
 pub(crate) mod tears;
-mod torn;
 pub(crate) mod trace;
 pub(crate) mod view;
 

@@ -2,7 +2,7 @@
 
 Run it to check the sound log, or name one of `FAULTS` to see that fault found:
 
-    python examples/postgres_log.py old-page
+    python docs/examples/postgres_log.py old-page
 
 Pages of 8 KiB start with a header. Records are aligned to 8 bytes, may cross pages, link back to
 the record before, and carry a CRC-32 (PostgreSQL's is CRC-32C). As in NTT's patches, the log is
