@@ -4,17 +4,19 @@ use std::any::Any;
 use std::io;
 use std::ops::Range;
 
+pub use crate::explore::by_hand::IsNeeded;
 pub use crate::explore::case::{Case, Crash};
 pub use crate::explore::explain::{Event, Timeline};
 pub use crate::explore::points::Loss;
 pub use crate::explore::subject::{Cause, Fault, Subject};
 use crate::explore::{self, Check, Count, Failure, Report, Violation};
 pub use crate::host::{Host, set_host};
-pub use crate::medium::emulated::checked::Asked;
-use crate::medium::emulated::checked::{VALID_USED_MEMORY, is_in_valid};
+pub use crate::medium::emulated::checked::{Asked, TryValid};
 pub use crate::medium::emulated::region::check_size;
+use crate::medium::emulated::tears::{VALID_USED_MEMORY, is_in_valid};
 pub use crate::medium::emulated::trace::{Ack, Kind};
-pub use crate::schedule::{acquire, blocked_until_release, is_active, released, step};
+pub use crate::schedule::steps::Access;
+pub use crate::schedule::{acquire, blocked_until_release, is_active, released, step, step_to};
 use crate::{Region, Result};
 
 /// Refuses a region whose call has ended.
@@ -49,7 +51,7 @@ pub fn cas(region: &Region, offset: usize, old: u64, new: u64) -> bool {
 pub fn load_checked<E>(
     region: &Region,
     ranges: &[(usize, usize)],
-    valid: &mut dyn FnMut(&[u8], Asked) -> Result<bool, E>,
+    valid: &mut TryValid<'_, E>,
 ) -> Result<Option<Vec<u8>>, E> {
     region.try_load_checked(ranges, valid)
 }
@@ -88,6 +90,11 @@ pub fn tiers_bound(finished: usize) -> String {
 /// [`Region::ack`] of any value, for the host's current source line.
 pub fn ack(region: &Region, value: Ack) {
     region.ack_from(value, None);
+}
+
+/// Notes that recovery has returned, and that what follows is `resume`.
+pub fn begin_resume(region: &Region) {
+    region.begin_resume();
 }
 
 /// Makes the region remember all its history, up to 1 GiB.
@@ -134,6 +141,11 @@ pub fn original(cause: Cause) -> Option<Box<dyn Any + Send + Sync>> {
     cause.original
 }
 
+/// The model under which a violation was found.
+pub fn model(violation: &Violation) -> crate::Model {
+    violation.model
+}
+
 /// The parts of a violation.
 pub fn parts(violation: Violation) -> (Cause, Case, Vec<Ack>, Timeline) {
     (
@@ -157,7 +169,7 @@ pub fn explain(
     region: &Region,
     clock: u64,
     image: &[u8],
-    is_needed: &mut dyn FnMut(&[(usize, u64)]) -> bool,
+    is_needed: &mut IsNeeded<'_>,
 ) -> Result<String> {
     explore::by_hand::explain(region, clock, image, is_needed)
 }
@@ -165,4 +177,19 @@ pub fn explain(
 /// Whether a power cut at `clock` may leave `image`.
 pub fn may_leave(region: &Region, clock: u64, image: &[u8]) -> Result<bool> {
     explore::by_hand::may_leave(region, clock, image)
+}
+
+/// Makes the region note the host's source line of each store, flush and fence.
+pub fn keep_sources(region: &Region) {
+    region.lock().wants_labels = true;
+}
+
+/// Shrinks and explains the failure of `judge` on `crashed`, if it fails again. `lives` are the
+/// regions since the last power cut before this crash, each with the clock at which it crashed.
+pub fn violation(
+    lives: &[(Region, u64)],
+    crashed: (&Region, Loss),
+    judge: &mut dyn FnMut(Region) -> Option<Cause>,
+) -> Result<Option<Violation>> {
+    explore::by_hand::violation(lives, crashed, judge)
 }
