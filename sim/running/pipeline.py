@@ -64,8 +64,9 @@ def _measure(study: Study, plan: Plan, points: Sequence[Point], runner: Runner) 
     errors = measured.pop("error")
     measured = measured.reindex(columns=list(dict.fromkeys([*study.measures, *measured.columns])))
     provenances = [dict(point.provenance) for point in points]
+    checks: dict[str, list[str]] = {}
     for index, finding in enumerate(study.check(points, runner.each_once)):
-        measured.loc[index, finding.column] = finding.status
+        checks.setdefault(finding.column, []).append(finding.status)
         provenances[index][finding.column] = finding.text
     return pd.concat([pd.DataFrame([point.labels for point in points]), measured], axis=1).assign(
         error=errors,
@@ -78,4 +79,6 @@ def _measure(study: Study, plan: Plan, points: Sequence[Point], runner: Runner) 
             json.dumps({**point.setup.settings(), **point.design_settings}) for point in points
         ],
         provenance=list(map(json.dumps, provenances)),
+        # Last, so that the columns of earlier releases keep their places.
+        **checks,
     )

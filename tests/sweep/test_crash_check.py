@@ -168,3 +168,8 @@ def test_results_from_before_the_check_still_rank():
     assert "crash_check" not in results
     assert sim.rank(results)["rank"].notna().any()
     assert "unchecked" not in sim.summary(results)
+
+
+def test_the_columns_of_the_first_release_keep_their_places(quick):
+    released = [name for name in sim.read_results(DATA / "results-v1.csv") if "." not in name]
+    assert [name for name in quick() if "." not in name] == [*released, "crash_check"]
