@@ -35,8 +35,10 @@ def describe(
     else:
         host = with_values(host, {"cores": (Host().cores, Origin("assumed", "not seen", (2, 64)))})
     if seen.cold_ns:
-        cold = _measured("a statement after a sleep", (0, round(2 * seen.cold_ns, -2)))
-        host = with_values(host, {"cold": (seen.cold_ns, cold)})
+        # Of the processes that one flush wakes, the first on each core warms it for the others.
+        sharing = max(1, seen.write_tps / seen.flushes_per_s / host.value.cores)
+        cold = _measured("a statement after a sleep", (0, round(2 * seen.cold_ns / sharing, -2)))
+        host = with_values(host, {"cold": (seen.cold_ns / sharing, cold)})
     workload = with_values(
         listing or with_values(Part(Workload()), _records(seen)),
         {
