@@ -76,6 +76,11 @@ def unseen(seen: Observation, fitted: Fit) -> Iterator[str]:
             "The server's processes are not visible from here, so its CPU time comes from samples. "
             "Run this on its machine, and inside its container if it has one."
         )
+    elif seen.cores and seen.cores_used["all"] < (1 - _LARGE) * seen.cores:
+        yield (
+            "The cores were not all busy. Busy ones need less time for a transaction, so a rate "
+            "that they or one client limit may be predicted too low: by up to 40% in our tests."
+        )
     if workload.trace is None:
         yield "Records are taken to be of equal size. For the real ones, give --waldump LISTING."
     yield (
