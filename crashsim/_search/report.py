@@ -39,7 +39,6 @@ class Report:
 
     model: str
     exhaustive: bool
-    bound: str
     assumptions: list[str]
     warnings: list[str]
     useless: list[Useless]
@@ -53,6 +52,7 @@ class Report:
     all_states: bool
     seconds: float = field(compare=False)
     _text: str
+    bound: str = ""
 
     def __repr__(self) -> str:
         return self._text
