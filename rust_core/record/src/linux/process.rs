@@ -7,12 +7,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use super::calls::Pending;
 use super::code::CodeMap;
-use super::sys::Pid;
+use super::sys::{PAGE_BYTES, Pid};
 use crate::FileId;
-
-pub const PAGE_BYTES: u64 = 4096;
 
 /// The whole pages of a range that starts on one.
 pub fn pages(start: u64, size_bytes: u64) -> Range<u64> {
@@ -28,8 +25,6 @@ pub struct Thread {
     pub process: Pid,
     /// Its number in the recording, from its first event on.
     pub number: Option<u32>,
-    /// The call whose return we wait for.
-    pub pending: Option<Pending>,
     /// Whether it has a weak flush or a non-temporal store that no fence has followed.
     pub needs_fence: bool,
     /// Memory of ours in the program, where the kernel puts what this thread reads into the pool.
@@ -66,7 +61,7 @@ impl View {
 }
 
 pub struct Process {
-    memory: File,
+    pub memory: File,
     pub views: Vec<View>,
     pub code: CodeMap,
     /// A page of ours in the program, on which its instructions are run for it.

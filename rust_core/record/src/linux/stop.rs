@@ -61,9 +61,13 @@ impl Stop<'_> {
 
     fn site(&mut self) -> u32 {
         *self.site.get_or_insert_with(|| {
-            self.log
-                .sites
-                .capture(self.cause, self.tid, &self.registers, self.process)
+            self.log.sites.capture(
+                self.cause,
+                self.tid,
+                &self.registers,
+                &mut self.process.code,
+                &self.process.memory,
+            )
         })
     }
 

@@ -29,6 +29,8 @@ const OPTIONS: c_int = libc::PTRACE_O_TRACESYSGOOD
     | libc::PTRACE_O_TRACEEXIT
     | libc::PTRACE_O_EXITKILL;
 
+pub const PAGE_BYTES: u64 = 4096;
+
 fn check<T: PartialOrd + Default>(result: T) -> io::Result<T> {
     if result < T::default() {
         Err(io::Error::last_os_error())

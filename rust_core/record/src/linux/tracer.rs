@@ -12,7 +12,7 @@ use super::code::Cause;
 use super::events::EventLog;
 use super::process::{self, Process, Thread};
 use super::stop::Stop;
-use super::sys::{self, Launch, Pid, Resume};
+use super::sys::{self, Launch, Pid, Registers, Resume};
 use super::watched::Watched;
 use super::{filter, pool};
 use crate::{Error, Result};
@@ -61,6 +61,8 @@ pub struct Tracer<'a> {
     log: &'a mut EventLog,
     threads: HashMap<Pid, Thread>,
     processes: HashMap<Pid, Process>,
+    /// The calls whose returns we wait for, by thread.
+    pending: HashMap<Pid, Pending>,
     /// The thread whose call on the target is running. With two at once, the recorded order might
     /// not be the real one.
     turn: Option<Pid>,
@@ -77,6 +79,7 @@ impl<'a> Tracer<'a> {
             log,
             threads: HashMap::new(),
             processes: HashMap::new(),
+            pending: HashMap::new(),
             turn: None,
             waiting: VecDeque::new(),
             deferred: VecDeque::new(),
@@ -192,6 +195,7 @@ impl<'a> Tracer<'a> {
 
     fn forget(&mut self, tid: Pid) {
         self.threads.remove(&tid);
+        self.pending.remove(&tid);
         self.waiting.retain(|&other| other != tid);
         self.turn.take_if(|holder| *holder == tid);
         // The thread whose id is the process's is reported last.
@@ -206,6 +210,7 @@ impl<'a> Tracer<'a> {
             .threads
             .remove(&former)
             .and_then(|thread| thread.number);
+        self.pending.retain(|&tid, _| tid != pid && tid != former);
         self.turn.take_if(|holder| *holder == pid);
         self.waiting.retain(|&other| other != pid);
         self.threads.insert(
@@ -222,9 +227,7 @@ impl<'a> Tracer<'a> {
 
     fn on_call(&mut self, tid: Pid) -> Result<()> {
         // Until a call on a name is recorded, we cannot tell which files are the folder's.
-        let running = self
-            .turn
-            .and_then(|holder| self.threads.get(&holder)?.pending.as_ref());
+        let running = self.turn.and_then(|holder| self.pending.get(&holder));
         if matches!(running, Some(Pending::Change(Change::Name(_)))) {
             self.waiting.push_back(tid);
             return Ok(());
@@ -238,8 +241,9 @@ impl<'a> Tracer<'a> {
             self.waiting.push_back(tid);
             return Ok(());
         }
-        calls::begin(&mut stop, plan, is_busy)?;
-        let is_followed = stop.thread.pending.is_some();
+        let pending = calls::begin(&mut stop, plan, is_busy)?;
+        let is_followed = pending.is_some();
+        self.pending.extend(pending.map(|call| (tid, call)));
         if takes_turn && is_followed {
             self.turn = Some(tid);
         }
@@ -255,9 +259,10 @@ impl<'a> Tracer<'a> {
     }
 
     fn on_return(&mut self, tid: Pid) -> Result<()> {
-        let mut stop = self.stop(tid)?;
-        if let Some(pending) = stop.thread.pending.take() {
-            calls::finish(&mut stop, pending)?;
+        // If the thread was killed meanwhile, this fails, and its call waits for its last stop.
+        let registers = sys::registers(tid)?;
+        if let Some(pending) = self.pending.remove(&tid) {
+            calls::finish(&mut self.stop_with(tid, registers), pending)?;
         }
         self.turn.take_if(|holder| *holder == tid);
         Ok(())
@@ -275,12 +280,15 @@ impl<'a> Tracer<'a> {
     }
 
     fn stop(&mut self, tid: Pid) -> Result<Stop<'_>> {
-        let registers = sys::registers(tid)?;
+        Ok(self.stop_with(tid, sys::registers(tid)?))
+    }
+
+    fn stop_with(&mut self, tid: Pid, registers: Registers) -> Stop<'_> {
         let thread = self
             .threads
             .get_mut(&tid)
             .expect("a thread is adopted at its first stop");
-        Ok(Stop {
+        Stop {
             tid,
             registers,
             process: self
@@ -293,7 +301,7 @@ impl<'a> Tracer<'a> {
             deferred: &mut self.deferred,
             cause: Cause::Call(registers.orig_rax as i64),
             site: None,
-        })
+        }
     }
 }
 

@@ -8,9 +8,9 @@ use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_SHARED, MAP_SYNC, PROT_EXEC, PROT_READ,
 use super::Plan;
 use crate::linux::code::Cause;
 use crate::linux::pool;
-use crate::linux::process::{PAGE_BYTES, View, pages};
+use crate::linux::process::{View, pages};
 use crate::linux::stop::{Opened, Stop};
-use crate::linux::sys::{self, Pid};
+use crate::linux::sys::{self, PAGE_BYTES, Pid};
 use crate::{FileId, MAX_CONTENT_BYTES, Result};
 
 /// Where we ask for memory of our own: far from where libraries and PMDK put theirs, since PMDK

@@ -68,7 +68,8 @@ pub fn plan(stop: &mut Stop, is_foreign: bool) -> Result<Plan> {
 }
 
 /// Carries out a plan up to where the call runs. `is_busy` says that another is changing the target.
-pub fn begin(stop: &mut Stop, plan: Plan, is_busy: bool) -> Result<()> {
+/// Returns the call if its return is to be seen.
+pub fn begin(stop: &mut Stop, plan: Plan, is_busy: bool) -> Result<Option<Pending>> {
     // A running write would be mistaken for stores to a mapping.
     if matches!(plan, Plan::Output(_) | Plan::Change(_)) && !is_busy {
         for op in stop.watched.find_mapped_writes(stop.log)? {
@@ -89,7 +90,7 @@ pub fn begin(stop: &mut Stop, plan: Plan, is_busy: bool) -> Result<()> {
             syncs::finish(stop, call, Err(libc::EIO))?;
             answer(stop, (-libc::EIO).into())?;
         }
-        Plan::Change(change) => stop.thread.pending = Some(Pending::Change(change)),
+        Plan::Change(change) => return Ok(Some(Pending::Change(change))),
         Plan::Follow(call, arguments) => {
             let original = stop.arguments();
             if let memory::Call::Borrow { .. } = call {
@@ -97,10 +98,10 @@ pub fn begin(stop: &mut Stop, plan: Plan, is_busy: bool) -> Result<()> {
             }
             stop.set_arguments(arguments);
             sys::set_registers(stop.tid, &stop.registers)?;
-            stop.thread.pending = Some(Pending::Memory(call, original));
+            return Ok(Some(Pending::Memory(call, original)));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 /// Records a call that has run.

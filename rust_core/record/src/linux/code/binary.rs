@@ -13,8 +13,8 @@ use iced_x86::{Decoder, DecoderOptions, Instruction};
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind, SymbolKind};
 
-use crate::linux::pool::{is_flush_or_fence, is_locked};
-use crate::linux::process::PAGE_BYTES;
+use super::kinds::{is_flush_or_fence, is_locked};
+use crate::linux::sys::PAGE_BYTES;
 
 pub type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
 

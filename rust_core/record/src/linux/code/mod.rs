@@ -1,6 +1,7 @@
 //! The program's code: which binary lies where, the stack at each event, and its source lines.
 
 mod binary;
+pub mod kinds;
 mod symbols;
 
 use std::cell::OnceCell;
@@ -8,13 +9,13 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::{fs, io};
 
 use iced_x86::Mnemonic;
 
 use super::filter;
-use super::process::{PAGE_BYTES, Process};
-use super::sys::{Pid, Registers};
+use super::sys::{PAGE_BYTES, Pid, Registers};
 use crate::Site;
 pub use binary::Binary;
 use symbols::Symbols;
@@ -133,11 +134,12 @@ impl Sites {
         cause: Cause,
         tid: Pid,
         registers: &Registers,
-        process: &mut Process,
+        code: &mut CodeMap,
+        memory: &fs::File,
     ) -> u32 {
-        let _ = self.read_map(tid, &mut process.code);
+        let _ = self.read_map(tid, code);
         let mut stack = StackReader {
-            process,
+            memory,
             start: 0,
             size_bytes: 0,
             page: [0; PAGE_BYTES as usize],
@@ -145,7 +147,7 @@ impl Sites {
         // After a call, the instruction pointer is already on the next instruction.
         let mut address = registers.rip - u64::from(matches!(cause, Cause::Call(_)));
         let (mut rsp, mut rbp, mut places) = (registers.rsp, registers.rbp, Vec::new());
-        while let Some(place) = process.code.place(address) {
+        while let Some(place) = code.place(address) {
             places.push(place);
             let Some(rule) = self.binaries[place.binary].unwind_rule(place.address) else {
                 break;
@@ -206,7 +208,7 @@ impl Sites {
 
 /// Reads a stack a page at a time.
 struct StackReader<'a> {
-    process: &'a Process,
+    memory: &'a fs::File,
     start: u64,
     size_bytes: usize,
     page: [u8; PAGE_BYTES as usize],
@@ -216,7 +218,7 @@ impl StackReader<'_> {
     fn word(&mut self, address: u64) -> Option<u64> {
         if self.cached(address).is_none() {
             self.start = address - address % PAGE_BYTES;
-            self.size_bytes = self.process.read_some(self.start, &mut self.page);
+            self.size_bytes = self.memory.read_at(&mut self.page, self.start).unwrap_or(0);
         }
         self.cached(address)
     }

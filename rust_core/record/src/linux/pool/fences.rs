@@ -3,6 +3,7 @@
 use super::instruction::{self, Fetched, INT3};
 use super::step::step;
 use super::{emit_fence, emit_flush, is_writable, stores};
+use crate::linux::code::kinds;
 use crate::linux::stop::Stop;
 use crate::linux::sys;
 use crate::{FenceKind, LINE_BYTES, ROOT, Result};
@@ -43,7 +44,7 @@ pub fn on_breakpoint(stop: &mut Stop) -> Result<bool> {
     stop.registers.rip -= 1;
     let fetched = instruction::fetch(stop)?;
     let address = instruction::destination(&fetched.decoded, &stop.registers).unwrap_or(0);
-    if let Some(kind) = instruction::flush_kind(&fetched.decoded) {
+    if let Some(kind) = kinds::flush_kind(&fetched.decoded) {
         let offset = stop
             .process
             .view_at(address)
@@ -51,7 +52,7 @@ pub fn on_breakpoint(stop: &mut Stop) -> Result<bool> {
         if let Some(offset) = offset.filter(|&offset| offset < stop.log.size_bytes(ROOT)) {
             emit_flush(stop, kind, offset - offset % LINE_BYTES)?;
         }
-    } else if let Some(kind) = instruction::fence_kind(&fetched.decoded) {
+    } else if let Some(kind) = kinds::fence_kind(&fetched.decoded) {
         if stop.thread.needs_fence || !stop.process.views.is_empty() {
             emit_fence(stop, kind)?;
         }

@@ -2,10 +2,10 @@
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
+use crate::Result;
 use crate::linux::code::Cause;
 use crate::linux::stop::Stop;
 use crate::linux::sys::{self, Registers};
-use crate::{FenceKind, FlushKind, Result};
 
 pub const INT3: u8 = 0xcc;
 const MAX_INSTRUCTION_BYTES: usize = 15;
@@ -54,33 +54,6 @@ pub fn replaced_byte(stop: &mut Stop, address: u64) -> Result<Option<u8>> {
         .breakpoints()
         .get(&place.address)
         .copied())
-}
-
-pub fn flush_kind(instruction: &Instruction) -> Option<FlushKind> {
-    match instruction.mnemonic() {
-        Mnemonic::Clflush => Some(FlushKind::Clflush),
-        Mnemonic::Clflushopt => Some(FlushKind::Clflushopt),
-        Mnemonic::Clwb => Some(FlushKind::Clwb),
-        _ => None,
-    }
-}
-
-pub fn fence_kind(instruction: &Instruction) -> Option<FenceKind> {
-    match instruction.mnemonic() {
-        Mnemonic::Sfence => Some(FenceKind::Sfence),
-        Mnemonic::Mfence => Some(FenceKind::Mfence),
-        _ => None,
-    }
-}
-
-pub fn is_flush_or_fence(instruction: &Instruction) -> bool {
-    flush_kind(instruction).is_some() || fence_kind(instruction).is_some()
-}
-
-/// An exchange with memory is locked even without the prefix.
-pub fn is_locked(instruction: &Instruction) -> bool {
-    instruction.has_lock_prefix()
-        || instruction.mnemonic() == Mnemonic::Xchg && instruction.op0_kind() == OpKind::Memory
 }
 
 /// Whether the instruction, which left these registers, was a compare-and-swap that failed.

@@ -14,7 +14,6 @@ use super::stop::Stop;
 use super::sys;
 use crate::{FenceKind, FlushKind, LINE_BYTES, Op, ROOT, Result, SyncKind, WriteKind};
 pub use fences::set_breakpoints;
-pub use instruction::{is_flush_or_fence, is_locked};
 
 /// The code of a fault on a page that is mapped, but forbids the access.
 const SEGV_ACCERR: c_int = 2;

@@ -6,6 +6,7 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKin
 use super::instruction::{self, Fetched};
 use super::step::step;
 use super::{emit_fence, store};
+use crate::linux::code::kinds;
 use crate::linux::stop::Stop;
 use crate::linux::sys::{self, Registers};
 use crate::{FenceKind, LINE_BYTES, Result};
@@ -180,7 +181,7 @@ fn perform_on_copy(stop: &mut Stop, fetched: &Fetched, fault: u64) -> Result<Opt
         return Ok(None);
     };
     if !instruction::is_failed_swap(decoded, &after) {
-        if instruction::is_locked(decoded) {
+        if kinds::is_locked(decoded) {
             emit_fence(stop, FenceKind::Locked)?;
         }
         store(stop, address, &data, is_non_temporal)?;
