@@ -1,4 +1,4 @@
-"""CPU time of the default sweep, the README's report and `tradeoffs`, with an empty cache.
+"""CPU time of the default sweep, a report on a listing and `tradeoffs`, with an empty cache.
 
     uv run python benchmarks/sweep_cpu.py [OTHER_CHECKOUT]
 
@@ -41,7 +41,7 @@ def compare(kept: str) -> None:
     cpu_s(Path(sys.executable), ROOT, warm_up, kept)
     for other in others:
         cpu_s(other / ".venv" / "bin" / "python", other, warm_up, kept)
-    for name, arguments in {"default sweep": [], "README's report": report}.items():
+    for name, arguments in {"default sweep": [], "report on a listing": report}.items():
         ours_s = cpu_s(Path(sys.executable), ROOT, arguments, kept)
         print(f"{name}: {ours_s:.1f} s", flush=True)
         for other in others:
