@@ -24,6 +24,7 @@ struct Memory {
     /// Loom reports two accesses to one of these that nothing orders, unless both are reads.
     words: Mutex<Vec<loom::cell::UnsafeCell<()>>>,
     fail_fence: AtomicBool,
+    durability: Durability,
 }
 
 struct State {
@@ -34,7 +35,7 @@ struct State {
 }
 
 impl Memory {
-    fn new() -> Self {
+    fn new(durability: Durability) -> Self {
         let image = vec![UNWRITTEN; SIZE_BYTES];
         let state = State {
             visible: image.clone(),
@@ -49,6 +50,7 @@ impl Memory {
                     .collect(),
             ),
             fail_fence: AtomicBool::new(false),
+            durability,
         }
     }
 
@@ -133,7 +135,7 @@ impl Medium for Handle {
         Ok(1)
     }
     fn durability(&self) -> Durability {
-        Durability::Emulated
+        self.0.durability
     }
 }
 
@@ -164,11 +166,13 @@ fn model_of(protocol: Protocol, preemptions: usize, setup: Actor, actors: &'stat
             wal.time_out_naps();
         }
     };
-    for &policy in Policy::ALL {
+    let in_memory = Policy::ALL.iter().map(|&p| (p, Durability::Emulated));
+    // On a disk, the committers of the default policy take turns.
+    for (policy, durability) in in_memory.chain([(Policy::default(), Durability::Msync)]) {
         let mut builder = loom::model::Builder::new();
         builder.preemption_bound = Some(preemptions);
         builder.check(move || {
-            let memory = Arc::new(Memory::new());
+            let memory = Arc::new(Memory::new(durability));
             let wal = Arc::new(Wal::create_on(Handle(memory.clone()), policy).unwrap());
             setup(&wal, &memory);
             let spawn = |&actor: &Actor| {
@@ -237,7 +241,7 @@ fn a_writer_that_appends_and_idles_blocks_nobody() {
 #[test]
 fn what_was_flushed_on_insert_is_durable_without_a_commit() {
     loom::model(|| {
-        let medium = Handle(Arc::new(Memory::new()));
+        let medium = Handle(Arc::new(Memory::new(Durability::Emulated)));
         let wal = Arc::new(Wal::create_on(medium, Policy::FlushPerInsert).unwrap());
         let shared = wal.clone();
         let other = thread::spawn(move || shared.append(b"one").unwrap());

@@ -114,10 +114,10 @@ impl<M: Medium> Wal<M> {
                 .map(|payload| payload.size_bytes() as u64)
                 .sum(),
         );
-        if commit || self.policy == Policy::FlushPerInsert {
+        if (commit && self.group.is_none()) || self.policy == Policy::FlushPerInsert {
             return self.persist_own(range);
         }
-        if self.policy != Policy::Streaming {
+        if !commit && self.policy != Policy::Streaming {
             // Without this a crash of the process alone loses the record, which the page cache
             // would have kept.
             self.medium.write_out_buffered()?;

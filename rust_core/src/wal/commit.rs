@@ -40,7 +40,11 @@ impl<M: Medium> Wal<M> {
     pub(super) fn commit_before(&self, target_lsn: u64, pad: Pad) -> Result<()> {
         self.progress.check()?;
         while !self.progress.wait(target_lsn)? {
-            self.progress.or_fail(|| self.persist_pending(None, pad))?;
+            let persist = || self.persist_pending(None, pad);
+            self.progress.or_fail(|| match &self.group {
+                Some(group) => group.sync(persist),
+                None => persist(),
+            })?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use super::progress::Progress;
 use super::ring::Layout;
 use super::stats::{Counters, Stats};
 use crate::medium::mapped::Mapped;
+use crate::medium::mapped::group_sync::GroupSync;
 use crate::sync::{Mutex, RwLock};
 use crate::{Durability, Error, Lsn, Medium, Result};
 
@@ -43,6 +44,9 @@ pub struct Wal<M = Mapped> {
     pub(super) codec: Codec,
     pub(super) max_record_bytes: usize,
     pub(super) progress: Progress,
+    /// On a disk, one committer at a time persists all that is pending, and the others sleep once.
+    /// If each fenced for itself, most would then sleep again, for the ranges before their own.
+    pub(super) group: Option<GroupSync>,
     /// What both slots hold. Locked for the whole of an update.
     pub(super) header: Mutex<Header>,
     /// A reader holds this while it copies a record, so that the record's bytes cannot be reused.
@@ -56,8 +60,10 @@ impl<M: Medium> Wal<M> {
         let codec = Codec::new(&header);
         let (ring, whole_blocks) = (codec.ring, header.layout == Layout::WholeBlocks);
         let limit_lsn = ring.limit(header.start_lsn);
+        let on_disk = medium.durability() == Durability::Msync;
         Self {
             medium,
+            group: (on_disk && policy == Policy::FlushPerCommit).then(GroupSync::default),
             // Recovery could make streamed records durable only by writing them again.
             policy: match policy {
                 Policy::Streaming if whole_blocks => Policy::FlushPerCommit,

@@ -84,11 +84,12 @@ impl FileCalls {
     /// Makes the stores of every thread durable, so that one sync serves all who wait.
     #[inline(never)]
     pub fn fence(&self, target: Target) -> io::Result<()> {
-        self.group.sync(|| {
+        let synced = self.group.sync(|| {
             self.write_out(target)?;
             // Without this sync a power cut loses whatever is only in the page cache or the drive's.
             target.file.sync_data()
-        })
+        });
+        synced.map_err(|error| io::Error::new(error.kind(), format!("syncing the file: {error}")))
     }
 
     /// Hands every store to the kernel.

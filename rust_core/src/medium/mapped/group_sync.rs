@@ -1,14 +1,21 @@
 //! Group commit for a file: one sync at a time, serving everyone who asked before it began.
 
+use std::borrow::Cow;
 use std::io;
 
 use crate::sync::{Condvar, Mutex};
+
+type Failure = (io::ErrorKind, Cow<'static, str>);
+
+const PANICKED: Cow<str> = Cow::Borrowed("a writer panicked");
 
 /// Lets threads share syncs.
 #[derive(Default)]
 pub struct GroupSync {
     state: Mutex<State>,
-    finished: Condvar,
+    /// By the parity of the sync that a caller needs, so that a sync's end wakes those whom it served,
+    /// and of the others only one, to start the next.
+    finished: [Condvar; 2],
 }
 
 #[derive(Default)]
@@ -18,7 +25,7 @@ struct State {
     finished: u64,
     /// The kernel reports a failed write-back once, and then calls the pages clean. A later
     /// success proves nothing, so the first failure is the answer from then on.
-    failure: Option<(io::ErrorKind, String)>,
+    failure: Option<Failure>,
 }
 
 impl GroupSync {
@@ -29,24 +36,49 @@ impl GroupSync {
         let needed = state.started + 1;
         loop {
             if let Some((kind, cause)) = &state.failure {
-                return Err(io::Error::new(*kind, cause.clone()));
+                return Err(io::Error::new(*kind, cause.as_ref()));
             }
             if state.finished >= needed {
                 return Ok(());
             }
-            if state.started > state.finished {
-                state = self.finished.wait(&self.state, state);
-                continue;
+            if state.started == state.finished {
+                break;
             }
-            state.started += 1;
-            drop(state);
-            let outcome = sync();
-            state = self.state.lock();
-            state.finished += 1;
-            state.failure = outcome
-                .err()
-                .map(|error| (error.kind(), format!("syncing the file: {error}")));
-            self.finished.notify_all();
+            state = self.finished[needed as usize % 2].wait(&self.state, state);
+        }
+        state.started += 1;
+        drop(state);
+        let mut running = Running {
+            group: self,
+            failure: Some((io::ErrorKind::Other, PANICKED)),
+        };
+        let outcome = sync();
+        running.failure =
+            (outcome.as_ref().err()).map(|error| (error.kind(), error.to_string().into()));
+        outcome
+    }
+}
+
+/// A sync under way. Dropping it wakes the waiters, so a panic cannot leave them asleep.
+struct Running<'a> {
+    group: &'a GroupSync,
+    failure: Option<Failure>,
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        let failed = self.failure.is_some();
+        let mut state = self.group.state.lock();
+        state.finished += 1;
+        state.failure = self.failure.take();
+        let served = state.finished as usize % 2;
+        drop(state);
+        self.group.finished[served].notify_all();
+        let next = &self.group.finished[1 - served];
+        if failed {
+            next.notify_all();
+        } else {
+            next.notify_one();
         }
     }
 }
@@ -62,7 +94,18 @@ mod tests {
         let group = GroupSync::default();
         assert!(group.sync(|| Err(io::Error::other("lost"))).is_err());
         let again = group.sync(|| Ok(())).unwrap_err();
-        assert_eq!(again.to_string(), "syncing the file: lost");
+        assert_eq!(again.to_string(), "lost");
+    }
+
+    #[test]
+    fn a_sync_that_panics_fails_the_later_ones() {
+        let group = GroupSync::default();
+        std::thread::scope(|scope| {
+            let panicked = scope.spawn(|| group.sync(|| panic!("on purpose"))).join();
+            assert!(panicked.is_err());
+        });
+        let later = group.sync(|| Ok(())).unwrap_err();
+        assert_eq!(later.to_string(), "a writer panicked");
     }
 
     #[test]
