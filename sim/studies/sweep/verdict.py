@@ -23,6 +23,7 @@ from sim.studies.sweep.ranking import (
 )
 
 CHECKPOINT_KEY = "wal.checkpoint_size"
+_PAGES_IN_A_MIB = 128
 _CXL_CAVEAT = (
     "On cxl, durability is assumed: the device is modelled as if a flushed line survived a power "
     "failure, which depends on the product and the platform."
@@ -114,6 +115,7 @@ def caveats(shown: Sequence[Ranking]) -> list[str]:
     entries = [entry for ranking in shown for entry in ranking.contenders]
     assumed = [_CXL_CAVEAT] if any(entry.on_cxl for entry in entries) else []
     assumed += dict.fromkeys(text for entry in entries for text in _distant_checkpoints(entry))
+    assumed += dict.fromkeys(text for entry in entries for text in _data_files(entry))
     reasons: dict[str, dict[str, None]] = {}
     for entry in entries:
         if entry.unchecked and (text := crash_check.explanation(entry.row)):
@@ -313,6 +315,26 @@ def _distant_checkpoints(entry: Entry) -> Iterator[str]:
             "PostgreSQL's defaults give about 540MiB, and many more page images: "
             f"--set {CHECKPOINT_KEY}=540MiB."
         )
+
+
+def _data_files(entry: Entry) -> Iterator[str]:
+    """What a pass's tps means, and the settings that need a patch even with `stock`."""
+    settings = stored(entry.row, "settings")
+    if settings.get("data.device", "none") == "none":
+        return
+    script = settings.get("workload.script")
+    if script in ("scan", "prewarm", "checkpoint"):
+        pages = settings["workload.records"]
+        unit = ", so tps is MiB/s" if pages == _PAGES_IN_A_MIB else ""
+        yield f"A transaction of {entry.row['workload']} is {pages} pages of the table{unit}."
+    uses_aio = settings.get("data.io_method", "sync") != "sync"
+    if uses_aio and settings.get("data.async_writes") and script not in ("scan", "prewarm"):
+        yield (
+            "With AIO, data files are also written asynchronously here, which needs a patched "
+            "PostgreSQL. Version 18 only reads that way: --set data.async_writes=false."
+        )
+    if (access := settings.get("data.access", "calls")) != "calls":
+        yield f"data.access={access} needs a patched PostgreSQL, and is not checked on hardware."
 
 
 def _at_risk(entry: Entry) -> Iterator[str]:
