@@ -43,8 +43,8 @@ def check(
         crashes: How many crashes follow each other. Later ones strike in `recover` and `resume`.
         resume: `resume(mem, recovered)` goes on from what `recover` returned, while crashes remain.
         process_crashes: Lets each crash but the last be of the process alone.
-        schedules: How many orders of `run_threads` to run at most. By default 100 are random, and
-            up to 3,000 more may go to covering all the others.
+        schedules: How many random orders of `run_threads` to run at most, 100 by default. Unless
+            100 or fewer are given, up to 3,000 more runs may go to covering all the others.
         seed: Seeds the schedules and any sampling.
         max_runs: The budget of recoveries. A search that needs more is sampled.
         max_seconds: The budget of time, likewise.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from crashsim import CrashViolation, check
+from crashsim import CheckError, CrashViolation, check
 from rust_core import InvalidArgument, OutOfRange, Region
 
 postgres = runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/postgres_log.py"))["check"]
@@ -124,3 +124,12 @@ def test_bad_arguments_are_refused():
     with pytest.raises(InvalidArgument, match="only the bytes"):
         mem.load_checked([(0, 8)], lambda data: data == mem.load(8, 8))
     assert mem.load(0, 1) == b"\0"
+
+
+def test_a_valid_that_keeps_state_is_refused():
+    def recover(mem, acked):
+        wanted = [PAYLOAD]
+        mem.load_checked([(0, 200)], lambda data: data in wanted and wanted.pop())
+
+    with pytest.raises(CheckError, match="not deterministic"):
+        check(lambda mem: mem.store(0, PAYLOAD), recover, timeout=1)

@@ -256,3 +256,21 @@ def test_a_store_to_another_region_gets_a_warning(where):
 
     report = check(program, lambda mem, _: (mem.load(0, 1), stray("recover")))
     assert ["another region" in text for text in report.warnings] == [True] * (where != "nowhere")
+
+
+def test_steps_without_memory_at_the_end_of_threads_keep_their_order():
+    orders = set()
+
+    def program(mem):
+        lock, order = Lock(), []
+
+        def enter(number):
+            with lock:
+                order.append(number)
+
+        mem.store(0, b"a")
+        run_threads(mem, *[lambda n=n: enter(n) for n in range(5)])
+        mem.ack(tuple(order))
+
+    assert check(program, lambda mem, acked: orders.update(acked), **UNTIMED).exhaustive
+    assert len(orders) == 120

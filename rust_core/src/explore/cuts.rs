@@ -47,19 +47,23 @@ impl<'r> Cuts<'r> {
         };
         let clocks = HappensBefore::of(steps).clocks;
         let (mut event_of, mut barrier) = (Vec::new(), 0..0);
-        let mut index = 0;
+        let (mut index, mut started) = (0, 0);
         for ops in trace
             .ops
             .chunk_by(|a, b| a.step.is_some() && a.step == b.step)
         {
-            let (range, count) = (index..index + ops.len(), cuts.events.len());
+            let range = index..index + ops.len();
             index = range.end;
-            let Some(last) = ops[0].step.map(|step| step as usize) else {
-                cuts.push(0, range, Vec::from_iter(barrier.start..count));
-                barrier = count..count + 1;
-                continue;
+            let own_step = ops[0].step.map(|step| step as usize);
+            // Before an operation outside, the threads have ended, also with steps that use no memory.
+            let is_start = own_step.is_none() && ops[0].kind == Kind::Sync && ops[0].thread != 0;
+            let end = match own_step {
+                Some(step) => step + 1,
+                None if is_start => 0,
+                None => steps.partition_point(|step| step.thread <= started),
             };
-            for step in event_of.len()..=last {
+            started = started.max(if is_start { ops[0].thread } else { 0 });
+            for step in event_of.len()..end {
                 let thread = steps[step].thread;
                 let mut before = clocks[step].0.clone();
                 let own = (0..step).rfind(|&other| steps[other].thread == thread);
@@ -72,9 +76,18 @@ impl<'r> Cuts<'r> {
                 event_of.push(cuts.events.len());
                 cuts.push(
                     thread,
-                    if step == last { range.clone() } else { 0..0 },
+                    if Some(step) == own_step {
+                        range.clone()
+                    } else {
+                        0..0
+                    },
                     needs,
                 );
+            }
+            if own_step.is_none() {
+                let count = cuts.events.len();
+                cuts.push(0, range, Vec::from_iter(barrier.start..count));
+                barrier = count..count + 1;
             }
         }
         cuts
@@ -113,14 +126,17 @@ impl<'r> Cuts<'r> {
             if all.len().max(seen.len()) >= limit {
                 return false;
             }
-            if known.insert(digest) {
-                if !self.ends_in_a_fence(&order) {
-                    all.push(self.recording_of(&order, None));
+            if known.insert(digest) && !self.ends_in_a_fence(&order) {
+                all.push(self.recording_of(&order, None));
+            }
+            // Another class may have the same cut, and go on with another store.
+            for &event in &next {
+                let is_store = self.stores_matter && self.has(event, Kind::is_store);
+                if is_store
+                    && known.insert(checksum(&self.events[event].digest.to_le_bytes(), digest))
+                {
+                    all.push(self.recording_of(&order, Some(event)));
                 }
-                let is_store =
-                    |&&event: &&usize| self.stores_matter && self.has(event, Kind::is_store);
-                let stores = next.iter().filter(is_store);
-                all.extend(stores.map(|&store| self.recording_of(&order, Some(store))));
             }
             stack.extend(
                 next.iter()

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::mem;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use super::options::Options;
 use super::points::Points;
@@ -86,7 +86,7 @@ pub(crate) struct Runner<'a> {
     pub options: Options,
     subject: &'a mut dyn Subject,
     watchdog: &'a Watchdog,
-    allowance: Allowance,
+    allowance: Arc<Mutex<Allowance>>,
     /// Whether a late call is stopped by unwinding from its next operation.
     unwinds: bool,
 }
@@ -117,7 +117,7 @@ pub(crate) fn with_runner<T>(
         options,
         subject,
         watchdog: &watchdog,
-        allowance: Allowance::new(options.seed, options.timeout),
+        allowance: Arc::new(Allowance::new(options.seed, options.timeout).into()),
         unwinds: interrupt.is_none(),
     };
     watchdog.guard(options.timeout, &on_late, || work(&mut runner))
@@ -132,7 +132,7 @@ impl Runner<'_> {
         call: impl FnOnce(&mut dyn Subject, &Region) -> Result<(), Fault>,
     ) -> Finished {
         run.keeps_all_history = true;
-        run.allowance = self.allowance;
+        run.allowance = Some(Arc::clone(&self.allowance));
         let watch = Watch {
             owner: schedule::os_thread(),
             wants_labels,
@@ -148,7 +148,6 @@ impl Runner<'_> {
         region.expire();
 
         let mut run = region.lock();
-        self.allowance = run.allowance;
         run.facts.stored_elsewhere |= take_stored_unwatched();
         run.facts.ran_threads = run.last_thread > 0;
         let said = |message: String| Err(Fault::Wrong(message.into()));

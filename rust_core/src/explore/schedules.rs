@@ -14,8 +14,10 @@ use crate::schedule::{Schedule, Steering};
 
 /// The share of the budget for recording schedules.
 const RECORDING_SHARE: f64 = 0.25;
-const RANDOM_SCHEDULES: usize = 100;
-/// How many runs may go to the classes, unless `schedules` says.
+pub(super) const RANDOM_SCHEDULES: usize = 100;
+/// However many are asked for, a reduction takes over after this many.
+pub(super) const MOST_BEFORE_REDUCING: usize = 1000;
+/// How many runs may go to the classes, unless `schedules` allows more.
 pub(super) const CLASS_RUNS: usize = 3000;
 const MAX_CUTS: usize = 100_000;
 
@@ -50,8 +52,12 @@ impl Schedules {
                 && !schedule.has_varied
                 && !recording.has_unsearched_order;
             recordings.push(recording);
-            if !are_all && recordings.len() == RANDOM_SCHEDULES {
-                reduction = reduce(session, &recordings, limit - RANDOM_SCHEDULES)?;
+            if !are_all && recordings.len() == MOST_BEFORE_REDUCING {
+                reduction = reduce(
+                    session,
+                    &recordings,
+                    CLASS_RUNS.max(limit - MOST_BEFORE_REDUCING),
+                )?;
             }
             let is_enough = recordings.len() == limit || session.budget.spent() > RECORDING_SHARE;
             if are_all || is_enough || reduction.is_some() {

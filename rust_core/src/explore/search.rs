@@ -14,7 +14,7 @@ use super::lint::Lint;
 use super::points::{Loss, Points};
 use super::report::{Failure, Report};
 use super::runner::{Finished, Recording, Runner};
-use super::schedules::{CLASS_RUNS, Schedules, reduce};
+use super::schedules::{CLASS_RUNS, MOST_BEFORE_REDUCING, RANDOM_SCHEDULES, Schedules, reduce};
 use super::session::Session;
 use super::shrink;
 use super::subject::Fault;
@@ -99,7 +99,10 @@ pub(crate) fn search(runner: &mut Runner<'_>) -> Result<Report, Failure> {
     let all_states = search.run(crashes)?;
     // The random schedules have had the budget first, as they would without a reduction.
     let goes_on = all_states && !are_all;
-    if goes_on && options.schedules.is_none() {
+    let is_wanted = options
+        .schedules
+        .is_none_or(|limit| limit > RANDOM_SCHEDULES);
+    if goes_on && is_wanted && recordings.len() < MOST_BEFORE_REDUCING {
         reduction = reduce(&mut search.session, &recordings, CLASS_RUNS)?;
     }
     let classes = match reduction.as_ref().filter(|_| goes_on) {
@@ -159,6 +162,9 @@ fn assumptions(facts: Facts) -> Vec<String> {
              in doubt, since it passed some in {tried} trials. Recovery was run on those"
         ),
     }));
+    if let Some(last) = all.last_mut().filter(|_| facts.cut_trials_short) {
+        *last += ". Time cut the sample short, so a weak checksum may have passed: raise `timeout`";
+    }
     all
 }
 
@@ -191,6 +197,11 @@ impl<'s> Search<'s, '_> {
             }
         }
         let mut coverages = self.pass(crashes, self.session.budget.mark(ORDERED_SHARE, 1.0))?;
+        if self.session.facts.passed_a_tear {
+            // One run no longer stands for all the torn contents, so only whole images give a bound.
+            self.tiers = Tiers::new(crashes);
+            return self.climb(1, 1.0).map(|()| false);
+        }
         if coverages.iter().any(|coverage| !coverage.is_complete) {
             if self.strays_tried < MAX_STRAYS {
                 self.climb(MAX_STRAYS, TIERS_SHARE)?;

@@ -1,12 +1,15 @@
 //! `load_checked`: a read under the recovery's own checksum.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::panic::Location;
+use std::sync::{Arc, PoisonError};
 
-use super::held::decide_held;
+use super::held::{decide_held, stores_to};
 use super::region::Region;
 use super::span::Span;
 use super::tears::{Tears, in_valid};
+use super::trace::Source;
+use crate::host;
 
 /// Why `valid` is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,22 +47,28 @@ impl Region {
             pieces.for_each(|piece| joined.extend_from_slice(piece));
             in_valid(|| valid(&joined, asked))
         };
-        if self.is_torn(&span, &mut |content| ask(content, Asked::OnTrial))? {
+        let Some(passed) = self.decide(&span, &mut |content| ask(content, Asked::OnTrial))? else {
             return Ok(None);
-        }
+        };
         let content = span.content(&self.lock().view.image).into_owned();
-        Ok(ask(&content, Asked::ForReal)?.then_some(joined))
+        let is_valid = ask(&content, Asked::ForReal)?;
+        if !is_valid && passed.contains(&content) {
+            self.lock().path.diverge(); // `valid` keeps state, which its trials have changed.
+        }
+        Ok(is_valid.then_some(joined))
     }
 
-    /// Decides a span so far that it has one content, or only some that are taken to be invalid.
-    fn is_torn<E>(
+    /// Decides a span so far that it has one content, and returns those that passed on trial; or
+    /// that it has only some which are taken to be invalid, and returns `None`.
+    #[track_caller]
+    fn decide<E>(
         &self,
         span: &Span,
         valid: &mut dyn FnMut(&[u8]) -> Result<bool, E>,
-    ) -> Result<bool, E> {
+    ) -> Result<Option<Arc<Vec<Vec<u8>>>>, E> {
         let mut run = self.lock();
         if run.view.open_words_of(span).is_empty() {
-            return Ok(false);
+            return Ok(Some(Arc::default()));
         }
         // The decisions that finding the held contents makes must come on every run.
         let held = run.held(span);
@@ -68,11 +77,24 @@ impl Region {
             None => {
                 let possible = held.iter().filter(|c| run.view.may_hold_in(span, c));
                 let held = Vec::from_iter(possible.cloned());
-                let (tears, mut allowance) = (Tears::of(&run.view, span), run.allowance);
+                let pasts = run.origin.past.iter().flat_map(|past| past.chain());
+                let stores = pasts.flat_map(|past| stores_to(&past.trace, span));
+                let places =
+                    stores.map(|op| span.position(op.range.start)..span.position(op.range.end));
+                let tears = Tears::of(&run.view, span, places.collect());
+                let allowance = run
+                    .allowance
+                    .clone()
+                    .expect("only a check leaves words undecided");
                 drop(run);
-                let findings = tears.try_out(&held, &mut allowance, valid)?;
+                let site = Source {
+                    rust: Some(Location::caller()),
+                    label: host::caller(),
+                };
+                let mut allowance = allowance.lock().unwrap_or_else(PoisonError::into_inner);
+                let findings = tears.try_out(&held, (&mut allowance, site), valid)?;
                 run = self.lock();
-                run.allowance = allowance;
+                run.facts.cut_trials_short |= findings.is_cut_short;
                 if !findings.is_complete {
                     run.facts.tears_tried += findings.tears_tried;
                     run.facts.assumed_invalid = true;
@@ -84,6 +106,7 @@ impl Region {
             }
         };
         let run = &mut *run;
-        Ok(decide_held(&mut run.view, &mut run.path, span, &contents))
+        let is_torn = decide_held(&mut run.view, &mut run.path, span, &contents);
+        Ok((!is_torn).then_some(contents))
     }
 }

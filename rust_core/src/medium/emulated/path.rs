@@ -83,6 +83,11 @@ impl Path {
         self.recalled += 1;
     }
 
+    /// Notes that the run has contradicted itself.
+    pub fn diverge(&mut self) {
+        self.diverged = true;
+    }
+
     /// How many decisions this run has made.
     pub fn position(&self) -> usize {
         self.position

@@ -64,6 +64,8 @@ pub(crate) struct Facts {
     pub tears_tried: u64,
     /// Whether one of those was valid, so that others may be.
     pub passed_a_tear: bool,
+    /// Whether time ran out during the first and largest sample of a call site.
+    pub cut_trials_short: bool,
     /// The most choices that one `load` made which do not depend on each other. n need 2^n runs.
     pub widest_load: u32,
     /// The same, over all the loads of one run.
@@ -87,6 +89,7 @@ impl Facts {
         self.assumed_invalid |= other.assumed_invalid;
         self.tears_tried += other.tears_tried;
         self.passed_a_tear |= other.passed_a_tear;
+        self.cut_trials_short |= other.cut_trials_short;
         self.widest_load = self.widest_load.max(other.widest_load);
         self.loaded_choices = self.loaded_choices.max(other.loaded_choices);
     }
@@ -99,7 +102,7 @@ pub(crate) struct Run {
     pub trace: Trace,
     pub facts: Facts,
     pub schedule: Schedule,
-    pub allowance: Allowance,
+    pub allowance: Option<Arc<Mutex<Allowance>>>,
     pub keeps_all_history: bool,
     /// Whether to note the host's source line of each operation, outside a check.
     pub wants_labels: bool,
@@ -123,7 +126,7 @@ impl Run {
             trace: Trace::starting_at(origin.machine.clock),
             facts: Facts::default(),
             schedule: Schedule::seeded(0),
-            allowance: Allowance::default(),
+            allowance: None,
             keeps_all_history: false,
             wants_labels: false,
             reads: None,

@@ -5,20 +5,23 @@
 //! others. Recovery then runs on each that passed, like on a content that was written whole.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::image::line_of;
 use super::span::Span;
+use super::trace::Source;
 use super::view::View;
 use crate::medium::WORD_BYTES;
 use crate::rng::SeededRng;
 
-/// The sample of a check's first read. It holds eight tears that a 16-bit sum would pass.
+/// The sample of a call site's first read. It holds eight tears that a 16-bit sum would pass.
 const FIRST_SAMPLE: f64 = (1 << 19) as f64;
 const LEAST_SAMPLE: u64 = 32;
 /// The longest that the trials of one read may take, if the timeout allows.
-const LONGEST_TRIALS: Duration = Duration::from_secs(2);
+const LONGEST_TRIALS: Duration = Duration::from_secs(10);
 /// Trials end when this many tears have passed, since each costs a recovery.
 const MAX_PASSED: usize = 64;
 /// The most contents that are listed for a line whose words depend on each other.
@@ -48,12 +51,13 @@ pub(super) fn in_valid<T>(call: impl FnOnce() -> T) -> T {
     call()
 }
 
-/// What a check may spend on trials. The nth sample is the first over n^1.5, so all of them
+/// What a check may spend on trials. A site's nth sample is the first over n^1.5, so all of them
 /// together take under three times as long as the first.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Allowance {
     seed: u64,
-    samples: u64,
+    /// How many samples each call site has had, since each may have a checksum of its own.
+    samples: BTreeMap<Source, u64>,
     time: Duration,
 }
 
@@ -61,13 +65,9 @@ impl Allowance {
     pub fn new(seed: u64, timeout: Duration) -> Self {
         Self {
             seed,
-            samples: 0,
+            samples: BTreeMap::new(),
             time: LONGEST_TRIALS.min(timeout / 8),
         }
-    }
-
-    fn share(&self) -> f64 {
-        ((self.samples + 1) as f64).powf(-1.5)
     }
 }
 
@@ -94,6 +94,8 @@ pub(crate) struct Tears {
     slots: Vec<Slot>,
     /// Whether the slots leave no content out.
     has_all: bool,
+    /// The place in the content of each store to the span.
+    stores: Vec<Range<usize>>,
 }
 
 /// What the trials of one read have shown.
@@ -104,10 +106,12 @@ pub(crate) struct Findings {
     pub has_valid_tear: bool,
     /// Whether every content was tried, so that nothing is assumed.
     pub is_complete: bool,
+    /// Whether time ran out during a site's first sample.
+    pub is_cut_short: bool,
 }
 
 impl Tears {
-    pub fn of(view: &View, span: &Span) -> Self {
+    pub fn of(view: &View, span: &Span, stores: Vec<Range<usize>>) -> Self {
         let newest = span.content(&view.image).into_owned();
         let (mut slots, mut has_all, mut scratch) = (Vec::new(), true, newest.clone());
         let words = view.open_words_of(span);
@@ -139,6 +143,7 @@ impl Tears {
             newest,
             slots,
             has_all,
+            stores,
         }
     }
 
@@ -146,7 +151,7 @@ impl Tears {
     pub fn try_out<E>(
         &self,
         held: &[Vec<u8>],
-        allowance: &mut Allowance,
+        (allowance, site): (&mut Allowance, Source),
         valid: &mut dyn FnMut(&[u8]) -> Result<bool, E>,
     ) -> Result<Findings, E> {
         let mut whole = Vec::new();
@@ -160,16 +165,23 @@ impl Tears {
             tried: 0,
             deadline: Instant::now() + allowance.time,
         };
-        let size = LEAST_SAMPLE.max((FIRST_SAMPLE * allowance.share()) as u64);
+        let samples = allowance.samples.entry(site).or_default();
+        let (is_first, share) = (*samples == 0, ((*samples + 1) as f64).powf(-1.5));
+        let size = LEAST_SAMPLE.max((FIRST_SAMPLE * share) as u64);
+        let (seed, time) = (
+            allowance.seed.wrapping_add(*samples),
+            allowance.time.mul_f64(share),
+        );
         let count = (self.slots.iter()).fold(1u64, |n, s| n.saturating_mul(s.values.len() as u64));
         let is_listed = count <= size.min(FIRST_SAMPLE as u64 / 8);
         let flow = match is_listed {
             true => self.all(count, &mut trials),
-            false => self.some(&whole, size, allowance, &mut trials),
+            false => self.some(&whole, (size, seed, time), &mut trials),
         };
         // Small sets are not worth a place in the series of samples.
-        allowance.samples += u64::from(count > 1 << 10);
+        *samples += u64::from(count > 1 << 10);
         let is_complete = is_listed && self.has_all && flow.is_continue();
+        let is_cut_short = is_first && flow.is_break() && trials.passed.is_empty();
         if let Break(Some(error)) = flow {
             return Err(error);
         }
@@ -179,6 +191,7 @@ impl Tears {
             valid: trials.passed.into_iter().rev().chain(whole).collect(),
             tears_tried: trials.tried,
             is_complete,
+            is_cut_short,
         })
     }
 
@@ -197,8 +210,7 @@ impl Tears {
     fn some<E>(
         &self,
         whole: &[Vec<u8>],
-        size: u64,
-        allowance: &Allowance,
+        (size, seed, sample_time): (u64, u64, Duration),
         trials: &mut Trials<'_, E>,
     ) -> Flow<E> {
         let mut oldest = self.newest.clone();
@@ -208,6 +220,13 @@ impl Tears {
             self.one_word_off(base, 0, &mut |content, _| trials.ask(content))?;
         }
         for (base, other) in [(&self.newest, OLDEST), (&oldest, NEWEST)] {
+            for store in &self.stores {
+                let mut alone = base.clone();
+                let touches =
+                    |s: &&Slot| s.start < store.end && store.start < s.start + s.values[0].len();
+                (self.slots.iter().filter(touches)).for_each(|slot| slot.set(&mut alone, other));
+                trials.ask(&alone)?;
+            }
             let mut prefix = base.clone();
             for line in self.slots.chunk_by(|a, b| a.line == b.line) {
                 let mut alone = base.clone();
@@ -220,14 +239,13 @@ impl Tears {
             }
         }
 
-        let sample_time = allowance.time.mul_f64(allowance.share());
         trials.deadline = trials.deadline.min(Instant::now() + sample_time);
         if (self.slots.len() as u64).pow(2) <= size {
             self.one_word_off(&self.newest, 0, &mut |content, slot| {
                 self.one_word_off(content, slot + 1, &mut |content, _| trials.ask(content))
             })?;
         }
-        let mut rng = SeededRng::new(allowance.seed.wrapping_add(allowance.samples));
+        let mut rng = SeededRng::new(seed);
         let mut content = oldest;
         for _ in 0..size {
             for slots in self.slots.chunks(8) {
