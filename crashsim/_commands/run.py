@@ -3,6 +3,8 @@
 import os
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,6 +33,8 @@ _DEFAULT_IMAGES, _DEFAULT_S = 10_000, 45
 _MANY_IMAGES = 1_000_000
 #: Recording slows a program, so a timeout that suits the checker may be too short for it.
 _LEAST_PROGRAM_S = 10
+#: How the recorder's note on background work begins.
+_KILLED_NOTE = "processes that outlived the program"
 #: PMDK then takes an image for persistent memory, as it did the pool.
 _PMDK_VARIABLES = {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_LINE"}
 
@@ -114,12 +118,12 @@ def main(
         command.owner = (target.stat().st_uid, target.stat().st_gid)
     _warn_if_named(target, command.words)
     with unwinding_on_signals():
-        recording = _record(program, pool, folder, max(timeout, _LEAST_PROGRAM_S), save)
+        recording, notes = _record(program, pool, folder, max(timeout, _LEAST_PROGRAM_S), save)
         crashes = _crashes(recording, model, target)
         with command.started(budget.jobs):
             pipeline = Pipeline(crashes, command, budget, lambda _: _PMDK_VARIABLES if pool else {})
             is_bad = _check(pipeline, model, keep)
-    for text in recording.notes:
+    for text in notes:
         print(f"Note: {printable(text)}.")
     if is_bad:
         raise typer.Exit(EXIT_FAILED)
@@ -173,21 +177,40 @@ def _warn_if_named(target: Path, checker: list[str]) -> None:
 
 def _record(
     program: list[str], pool: Path | None, folder: Path | None, timeout_s: float, save: Path | None
-) -> "_Recording":
+) -> tuple["_Recording", list[str]]:
+    """A recording that holds all of the program's work, and what the verdict must add about it."""
+    from crashsim._programs.border import Exits, staying_in_place
+    from rust_core import _record_program
+
+    exits = Exits(folder.resolve()) if folder else None
+    with staying_in_place(pool or folder or Path()), _explaining_errors(timeout_s):
+        recording = _record_program(program, pool=pool, folder=folder, timeout=timeout_s)
+    notes = exits.check(recording) if exits else recording.notes
+    for text in notes:
+        if text.startswith(_KILLED_NOTE):
+            raise InputError(
+                f"no verdict: {text}, so their work may be cut short. Make the program wait for "
+                "them, or stop them, before it ends"
+            )
+    if save:
+        with _explaining_errors(timeout_s):
+            recording.save(save)
+    return recording, notes
+
+
+@contextmanager
+def _explaining_errors(timeout_s: float) -> Iterator[None]:
     from crashsim._programs.text import printable
-    from rust_core import CheckError, Error, _record_program
+    from rust_core import CheckError, Error
 
     deadline_s = time.monotonic() + timeout_s
     try:
-        recording = _record_program(program, pool=pool, folder=folder, timeout=timeout_s)
-        if save:
-            recording.save(save)
+        yield
     except CheckError as error:
         hint = ". --timeout allows a slow program" if time.monotonic() > deadline_s else ""
         raise InputError(f"no verdict: {printable(str(error))}{hint}") from None
     except Error as error:
         raise InputError(printable(str(error))) from None
-    return recording
 
 
 def _crashes(recording: "_Recording", model: str, target: Path) -> "Crashes[Any]":
