@@ -166,6 +166,14 @@ class Process:
     `take_core` do, called by the process that wakes it or frees a core. Anyone adds to `owed_ns`.
     """
 
+    # Without slots a `Context` has over 30 attributes, and CPython then finds each more slowly.
+    __slots__ = (
+        *("_cold_after_1ms_ns", "_event", "_index", "_local_ns", "_longest_queue_ns"),
+        *("_on_core_ns", "_on_resume", "_on_waking", "_peek", "_schedule", "_steps", "_switch_ns"),
+        *("_transfer_ns", "_work_ns", "cold_ns", "core", "lock_sleeps", "name", "now", "owed_ns"),
+        *("parts_ns", "phase", "scheduler"),
+    )
+
     def __init__(self, scheduler: Scheduler, name: str) -> None:
         self.name = name
         #: This process's clock.
@@ -386,7 +394,8 @@ class Process:
         """How far this sleeper's core has gone idle by then, from 0 to 1. It polls at first, so
         short sleeps stay cheap. The cube is chosen to match PostgreSQL, and has no other ground.
         """
-        slept_ns, idle_after_ns = max(0, at_ns - self.now), self.scheduler.host.idle_after_ns
+        slept_ns = at_ns - self.now if at_ns > self.now else 0
+        idle_after_ns = self.scheduler.host.idle_after_ns
         return (slept_ns / idle_after_ns) ** 3 if slept_ns < idle_after_ns else 1.0
 
     def charge(self, part: int, since_ns: int) -> None:
