@@ -1,7 +1,6 @@
 """Flags and checks that several commands share."""
 
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,12 +50,25 @@ def make_empty_folder(keep: Path) -> None:
 @contextmanager
 def unwinding_on_signals() -> Iterator[None]:
     """Otherwise a cancelled CI job or a closed terminal would leave the images behind."""
+    is_unwinding = False
+
+    def unwind(number: int, _: object) -> None:
+        nonlocal is_unwinding
+        # A second signal would cut the cleaning up short.
+        if not is_unwinding:
+            is_unwinding = True
+            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
     # One that is ignored, as under nohup, stays so.
-    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    fatal = {
+        number: handler
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if (handler := signal.getsignal(number)) in (signal.SIG_DFL, signal.default_int_handler)
+    }
     for number in fatal:
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+        signal.signal(number, unwind)
     try:
         yield
     finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
+        for number, handler in fatal.items():
+            signal.signal(number, handler)

@@ -123,6 +123,11 @@ def main(
         with command.started(budget.jobs):
             pipeline = Pipeline(crashes, command, budget, lambda _: _PMDK_VARIABLES if pool else {})
             is_bad = _check(pipeline, model, keep)
+    if model == "ordered" and any(event.kind == "mapped_write" for event in recording.events()):
+        notes.append(
+            "the order of stores to a mapping between two calls was not seen, and model ordered "
+            "takes them by offset, so it can miss a wrong order; --model ext4 allows any order"
+        )
     for text in notes:
         print(f"Note: {printable(text)}.")
     if is_bad:
@@ -162,8 +167,20 @@ def _prepare_outputs(target: Path, keep: Path | None, save: Path | None) -> None
             raise InputError(f"{flag} {path} would change {target}; put it elsewhere")
     if save and (save.is_dir() or not os.access(save.parent, os.W_OK)):
         raise InputError(f"--save {save} must be a file in a folder that exists and is writable")
+    if save and save.is_file() and save.stat().st_size and not _is_recording(save):
+        raise InputError(f"--save {save} would replace a file that is not a recording")
     if keep:
         make_empty_folder(keep)
+
+
+def _is_recording(path: Path) -> bool:
+    from rust_core import Error, _Recording
+
+    try:
+        _Recording.load(path)
+    except Error:
+        return False
+    return True
 
 
 def _warn_if_named(target: Path, checker: list[str]) -> None:
@@ -260,4 +277,10 @@ def _check(pipeline: "Pipeline[Any]", model: str, keep: Path | None) -> bool:
             )
     if not failures and not crashes.output:
         print("The program printed nothing, so the checker could not tell that a commit was lost.")
+    if not failures and pipeline.accepts_garbage():
+        print(
+            "\nWARNING: this pass may mean nothing. The checker also accepted garbage "
+            "in every file.\nUnless it is meant to, make sure that it reads the path in its last "
+            "argument ($0 under sh -c), and exits with a status other than 0 if that is bad."
+        )
     return bool(failures)

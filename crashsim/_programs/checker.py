@@ -21,6 +21,8 @@ from crashsim._programs.tree import File, Folder, Node, Owner, remove, restore
 from sim.common.errors import InputError
 
 _SHOWN_OUTPUT_BYTES = 600
+#: As much as Linux reads of a script's first line.
+_SHEBANG_BYTES = 256
 _SHELL_OPERATORS = {"|", "||", "&&", ";", ">", ">>", "<", "2>", "2>&1", "&"}
 
 Outcome = Literal["consistent", "inconsistent", "killed", "hung"]
@@ -106,10 +108,7 @@ class _Slot:
             raise InputError("no verdict: the process that runs the checker was killed")
         answer = json.loads(line)
         if "error" in answer:
-            raise InputError(
-                f"the checker {command[0]!r} cannot be run: {answer['error']}. "
-                "A script needs a first line such as #!/bin/sh that names a program"
-            )
+            raise InputError(f"the checker {command[0]!r} cannot be run: {answer['error']}")
         status: int | None = answer["status"]
         return status
 
@@ -133,7 +132,7 @@ def _open_slot() -> Iterator[_Slot]:
         output = stack.enter_context(tempfile.TemporaryFile()).fileno()
         fcntl.fcntl(output, fcntl.F_SETFL, os.O_APPEND)
         process = subprocess.Popen(
-            [sys.executable, "-I", "-S", supervisor.__file__],
+            [sys.executable, "-I", "-S", supervisor.__file__, folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,
@@ -158,10 +157,33 @@ def _split(command: str) -> list[str]:
             f"--checker holds {min(operators)!r}, but no shell runs it: put that in a script"
         )
     program = words[0] = os.path.expanduser(words[0])
-    if shutil.which(program):
+    if found := shutil.which(program):
+        _require_interpreter(found)
         return words
     if not os.path.isfile(program):
         raise InputError(f"the checker {program!r} was not found")
     if not os.access(program, os.X_OK):
         raise InputError(f"the checker {program!r} is not executable; name its interpreter first")
+    _require_interpreter(program)
     return [os.path.abspath(program), *words[1:]]
+
+
+def _require_interpreter(program: str) -> None:
+    """Refuses a script that cannot start, before the user's program has changed anything."""
+    if not os.access(program, os.R_OK):
+        return
+    with open(program, "rb") as file:
+        start = file.read(_SHEBANG_BYTES)
+    line = start.partition(b"\n")[0]
+    words = line.removeprefix(b"#!").split()
+    if b"\0" in start:
+        return
+    if not (line.startswith(b"#!") and words):
+        cause = "a script needs a first line such as #!/bin/sh, with nothing before it"
+    elif line.endswith(b"\r"):
+        cause = "its lines end in CRLF, as on Windows; save it with LF"
+    elif not os.path.exists(words[0]):
+        cause = f"its first line names {os.fsdecode(words[0])!r}, which was not found"
+    else:
+        return
+    raise InputError(f"the checker {program!r} cannot be run: {cause}")

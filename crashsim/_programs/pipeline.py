@@ -11,6 +11,7 @@ from typing import Generic, Literal
 
 from crashsim._programs.checker import Checker, Outcome, Verdict
 from crashsim._programs.crashes import Crashes, Image, State, Tier
+from crashsim._programs.tree import ruined
 from sim.common.terminal import progress
 
 #: Each hang costs a whole timeout, so a search stops after this many.
@@ -92,6 +93,11 @@ class Pipeline(Generic[State]):
     def run_checker(self, image: Image[State]) -> Verdict:
         acked = self.crashes.output[: image.acked_bytes]
         return self.checker.run(self.crashes.tree(image), acked, self._variables(acked))
+
+    def accepts_garbage(self) -> bool:
+        """The control: whether the checker passes ruined files, with everything acknowledged."""
+        image, acked = ruined(self.crashes.tree(self.crashes.final())), self.crashes.output
+        return not self.checker.run(image, acked, self._variables(acked)).is_bad
 
     def search(self, on_bad: Callable[[int, Image[State]], None] = lambda *_: None) -> Tally[State]:
         """Verdicts are taken in the images' order, so the result does not depend on the jobs."""

@@ -5,13 +5,15 @@ would spoil later images. On Linux such orphans become this process's children, 
 
 It is run by its path and imports nothing of ours. Each line of input is a request in JSON, and
 each line of output the answer. The end of the input ends the checker too, so none outlives a
-pipeline that was killed. What checkers print goes to this process's standard error, a file.
+pipeline that was killed; nor does the folder of images, which is its argument. What checkers print
+goes to this process's standard error, a file.
 """
 
 import ctypes
 import json
 import os
 import select
+import shutil
 import signal
 import sys
 import time
@@ -106,4 +108,7 @@ def _kill(pid: int) -> bool:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    finally:
+        shutil.rmtree(sys.argv[1], ignore_errors=True)

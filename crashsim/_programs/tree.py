@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 _CHUNK_BYTES = 256 << 10
+_GARBAGE = hashlib.shake_128(b"ruined").digest(64 << 10)
 
 #: A user and a group.
 Owner = tuple[int, int]
@@ -72,6 +73,15 @@ def digest_of(root: Node) -> bytes:
         return node.mode, [(name, described(node.children[name])) for name in sorted(node.children)]
 
     return hashlib.sha256(ascii(described(root)).encode()).digest()
+
+
+def ruined(node: Node) -> Node:
+    """The same names and sizes, with garbage at the start of each file and zeros after it."""
+    if isinstance(node, File):
+        return File(node.mode, _GARBAGE, node.size_bytes)
+    if isinstance(node, Folder):
+        return Folder(node.mode, {name: ruined(child) for name, child in node.children.items()})
+    return node
 
 
 def restore(path: str, root: Node, owner: Owner | None = None) -> None:

@@ -7,10 +7,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
+from crashsim._commands.options import unwinding_on_signals
 from rust_core import _Recording
 
 #: Accepts a folder whose file f holds one letter throughout.
@@ -123,7 +125,43 @@ def test_bad_input_is_refused_before_the_program_runs(cli, folder, monkeypatch, 
     assert (ended.code, message in ended.err, Path("ran").exists()) == (2, True, False)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("checker", ["true", "sh -c 'test -s {}/f'", "sh -c 'grep -q aaaa $0/f'"])
+def test_a_pass_warns_if_the_checker_accepts_garbage(run, folder, checker):
+    ended = run(checker.format(folder), "write f 0 b")
+    assert (ended.code, "WARNING" in ended.out) == (0, "$0" not in checker)
+
+
+def test_save_replaces_only_a_recording(run, folder, tmp_path):
+    saved = tmp_path / "saved"
+    saved.write_text("precious")
+    ended = run("true", "create g", flags=["--save", saved])
+    assert (ended.code, saved.read_text(), (folder / "g").exists()) == (2, "precious", False)
+    saved.write_text("")
+    assert [run("true", f"create {name}", flags=["--save", saved]).code for name in "gh"] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [(b"true\n", "#!/bin/sh"), (b"#!/bin/sh\r\n", "CRLF"), (b"#!/absent -e\n", "'/absent'")],
+)
+def test_a_script_that_cannot_start_is_refused_at_once(run, folder, tmp_path, script, cause):
+    (tmp_path / "check").write_bytes(script)
+    (tmp_path / "check").chmod(0o755)
+    ended = run(tmp_path / "check", "create g")
+    assert (ended.code, cause in ended.err, (folder / "g").exists()) == (2, True, False)
+
+
+def test_only_the_first_signal_interrupts():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with unwinding_on_signals():
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.raise_signal(number)
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_ends_the_checkers_daemon_and_removes_the_images(number, calls, folder, tmp_path):
     images, pipe = tmp_path / "images", tmp_path / "pipe"
     images.mkdir()
@@ -140,7 +178,13 @@ def test_a_signal_ends_the_checkers_daemon_and_removes_the_images(number, calls,
         assert from_daemon.readline() == "up\n"
         assert list(images.iterdir())
         running.send_signal(number)
-        assert running.wait(30) == 128 + number
+        if number == signal.SIGKILL:
+            # The supervisors clean up, after the command has gone.
+            deadline_s = time.monotonic() + 30
+            while list(images.iterdir()) and time.monotonic() < deadline_s:
+                time.sleep(0.01)
+        else:
+            assert running.wait(30) == 128 + number
         os.set_blocking(from_daemon.fileno(), False)
         assert os.read(from_daemon.fileno(), 1) == b""
     assert not list(images.iterdir())
