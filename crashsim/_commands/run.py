@@ -122,7 +122,7 @@ def main(
         crashes = _crashes(recording, model, target)
         with command.started(budget.jobs):
             pipeline = Pipeline(crashes, command, budget, lambda _: _PMDK_VARIABLES if pool else {})
-            is_bad = _check(pipeline, model, keep)
+            is_bad = _check(pipeline, target, model, keep)
     if model == "ordered" and any(event.kind == "mapped_write" for event in recording.events()):
         notes.append(
             "the order of stores to a mapping between two calls was not seen, and model ordered "
@@ -247,13 +247,15 @@ def _crashes(recording: "_Recording", model: str, target: Path) -> "Crashes[Any]
     return crashes
 
 
-def _check(pipeline: "Pipeline[Any]", model: str, keep: Path | None) -> bool:
+def _check(pipeline: "Pipeline[Any]", target: Path, model: str, keep: Path | None) -> bool:
     """Prints the verdict, and returns whether it is a violation."""
-    from crashsim._programs.tree import restore
+    from crashsim._programs.tree import differing_modes, restore
     from crashsim._programs.verdict import print_failures, print_verdict, with_output
 
     crashes, checker = pipeline.crashes, pipeline.checker
     if (final := pipeline.judge(crashes.final())).is_bad:
+        if path := next(differing_modes(str(target), crashes.tree(crashes.final())), None):
+            note(f"warning: images leave out changes of mode, such as that of {path!r}.")
         raise InputError(
             "no verdict: the checker rejects the final state, which no crash has touched. "
             f"On it, {with_output(final)}"

@@ -136,6 +136,11 @@ class _Words:
         return f": {' and '.join(parts)}" if parts else ""
 
     def _path(self, file: int) -> str:
+        # So /proc shows a file that O_TMPFILE made with no name.
+        if self._files[file].path.endswith(" (deleted)"):
+            for event in self._steps:
+                if event.kind == "link" and event.file == file and event.name:
+                    return self._name(event.name)
         return f"'{self._files[file].path or '.'}'"
 
     def _name(self, name: Name) -> str:

@@ -92,6 +92,16 @@ def restore(path: str, root: Node, owner: Owner | None = None) -> None:
     _restore(path, root, owner, {})
 
 
+def differing_modes(path: str, node: Node) -> Iterator[str]:
+    """The paths at and below `path` whose mode is not that in `node`."""
+    with suppress(OSError):
+        if not isinstance(node, Symlink) and stat.S_IMODE(os.stat(path).st_mode ^ node.mode):
+            yield path
+    if isinstance(node, Folder):
+        for name, child in node.children.items():
+            yield from differing_modes(os.path.join(path, name), child)
+
+
 def remove(path: str) -> None:
     """Remove whatever is at `path`, even a folder that a checker has made read-only."""
     with suppress(FileNotFoundError):

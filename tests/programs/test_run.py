@@ -151,6 +151,34 @@ def test_a_script_that_cannot_start_is_refused_at_once(run, folder, tmp_path, sc
     assert (ended.code, cause in ended.err, (folder / "g").exists()) == (2, True, False)
 
 
+def test_a_rejected_final_state_points_to_a_change_of_mode(recordable, cli, folder):
+    program = ["sh", "-c", 'echo >"$0"; chmod +x "$0"', folder / "f"]
+    ended = cli("run", "--dir", folder, "--checker", "sh -c 'test -x $0/f'", "--", *program)
+    assert (ended.code, "changes of mode" in ended.err) == (2, True)
+
+
+def test_a_file_made_with_no_name_goes_by_its_later_one(recordable, cli, folder):
+    script = (
+        "import os, sys; d = os.open(sys.argv[1], 0)\n"
+        "f = os.open(sys.argv[1], os.O_WRONLY | os.O_TMPFILE); os.write(f, b'new')\n"
+        "os.link(f'/proc/self/fd/{f}', 'f', dst_dir_fd=d)"
+    )
+    checker = "sh -c '! test -e $0/f || grep -q new $0/f'"
+    ended = cli(
+        "run", "--dir", folder, "--checker", checker, "--", sys.executable, "-c", script, folder
+    )
+    if "Operation not supported" in ended.err:
+        pytest.skip("this file system has no O_TMPFILE")
+    assert (ended.code, "fdatasync of 'f'" in ended.out) == (1, True)
+
+
+def test_ordered_admits_that_it_has_not_seen_the_order_of_mapped_stores(cc, cli, folder):
+    (folder / "f").write_bytes(bytes(4096))
+    program = [cc("docs/examples/programs/flag.c"), folder / "f"]
+    ended = cli("run", "--dir", folder, "--model", "ordered", "--checker", "true", *program)
+    assert "can miss a wrong order" in ended.out
+
+
 def test_only_the_first_signal_interrupts():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with unwinding_on_signals():
