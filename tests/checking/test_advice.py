@@ -200,4 +200,6 @@ def test_a_crash_and_an_error_in_resume_are_said_to_be_there():
         mem.store(128, b"\1")
 
     assert "crash 2: power cut in `resume`" in str(violation(program, recover, resume=resume))
-    assert str(violation(program, recover, resume=lambda *_: 1 / 0)).startswith("`resume` failed")
+    found = violation(program, recover, resume=lambda *_: 1 / 0)
+    assert str(found).startswith("`resume` failed")
+    assert "`resume` cannot go on" in found.advice[0]

@@ -3,6 +3,7 @@
 //! Where there are too many answers it turns to the [tiers](super::tiered), and only then to chance.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -33,7 +34,8 @@ const ORDERED_SHARE: f64 = 0.8;
 const TIERS_SHARE: f64 = 0.5;
 
 /// After one load with this many choices the search in order cannot end, so the tiers take over.
-const HOPELESS_CHOICES: u32 = 20;
+/// Within this range, it is the fewest that need more than the budget of runs.
+const HOPELESS_CHOICES: RangeInclusive<u32> = 20..=28;
 const HOPELESS_SHARE: f64 = 0.78;
 /// After a run with this many it may not, so the first tiers get a turn once it has proved slow.
 const DOUBTFUL_CHOICES: u32 = 8;
@@ -220,7 +222,10 @@ impl<'s> Search<'s, '_> {
     /// Gives the tiers a turn if recovery's loads show that the search in order is too slow.
     fn climb_if_due(&mut self) -> Result<(), Failure> {
         let Session { facts, budget, .. } = &self.session;
-        if self.strays_tried < MAX_STRAYS && facts.widest_load >= HOPELESS_CHOICES {
+        let max_runs = self.session.runner.options.max_runs;
+        let hopeless =
+            (max_runs.ilog2() + 1).clamp(*HOPELESS_CHOICES.start(), *HOPELESS_CHOICES.end());
+        if self.strays_tried < MAX_STRAYS && facts.widest_load >= hopeless {
             self.climb(MAX_STRAYS, HOPELESS_SHARE)
         } else if self.strays_tried == 0
             && facts.loaded_choices >= DOUBTFUL_CHOICES

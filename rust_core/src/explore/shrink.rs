@@ -269,9 +269,16 @@ fn violation(
     let Verdict::Failed(cause) = done.verdict else {
         unreachable!("only failed cases are explained")
     };
+    let advice = match done.has_resumed && timeline.events.iter().all(|e| e.lost.is_empty()) {
+        true => vec![
+            "no store was lost, and recovery passed: `resume` cannot go on from what it returned."
+                .into(),
+        ],
+        false => super::advice::advise(&timeline, &needed, stale),
+    };
     Ok(Violation {
         model: runner.options.model,
-        advice: super::advice::advise(&timeline, &needed, stale),
+        advice,
         failed_in_resume: done.has_resumed,
         timeline,
         cause,
