@@ -20,17 +20,6 @@ class Pmem:
     until then. Calls must come in order of time. Offsets need not wrap: pass log positions.
     """
 
-    # Without slots, CPython is slower to find the attributes of an object that has over 30.
-    __slots__ = (
-        *("_calm_writers", "_clean_end", "_clean_start", "_clwb_byte_ns", "_clwb_latency_ns"),
-        *("_clwb_line_ns", "_dimm_free_ns", "_eadr", "_evict_ns", "_flush_amplification"),
-        *("_flushed_ns", "_hop_ns", "_latest_done_ns", "_max_open", "_media_line_bytes"),
-        *("_newest_open", "_ntstore_byte_ns", "_ntstore_issue_ns", "_ntstore_latency_ns"),
-        *("_ntstore_line_ns", "_open_media_lines", "_refetch_ns", "_store_line_ns", "_window_ns"),
-        *("_writers_done_ns", "evicts", "fence_ns", "map_ns", "media_bytes", "open_ns"),
-        *("page_kinds", "profile", "unmap_ns"),
-    )
-
     def __init__(self, profile: PmemProfile) -> None:
         self.profile = profile
         #: Bytes written to the media, in whole media lines.

@@ -83,8 +83,7 @@ def test_a_long_log_keeps_paying_for_flushed_lines_in_bounded_memory():
         cost_ns = device.store(now_ns, offset, 128) - now_ns
         device.flush(now_ns + cost_ns, offset, 128)
         assert (cost_ns > OPTANE.load_random_ns) == (index > 0)
-    fields = [getattr(device, name) for name in Pmem.__slots__]
-    assert max(len(held) for held in fields if hasattr(held, "__len__")) < 400
+    assert max(len(held) for held in vars(device).values() if hasattr(held, "__len__")) < 400
 
 
 def test_flushing_clean_lines_again_writes_nothing_until_they_are_stored_to():
