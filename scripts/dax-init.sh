@@ -36,7 +36,9 @@ run_tests() {
     echo "check-dax: Linux $(uname -r), $(grep pmem0 /proc/mounts)"
     export PMWAL_TEST_FOLDER=/mnt PMWAL_TEST_DURABILITY="$2"
     wal-tests --color never --nocapture files::an_ordinary_file | grep "durability: $2"
-    wal-tests --color never api:: files:: golden:: inspect:: kill:: mapped:: threads:: wait::
+    # The three that are skipped are stress tests, and each takes many minutes under emulation.
+    wal-tests --color never api:: files:: golden:: inspect:: kill:: mapped:: threads:: wait:: \
+        --skip records_of_every_length --skip a_busy_writer --skip a_follower_sees
     umount /mnt
 }
 run_tests dax=always map-sync
