@@ -12,7 +12,7 @@ from models.replay.redo import Redo
 from models.replay.standby import Replicated
 from models.server.result import pool
 from models.settings.config import MIB, Config, Host, Run, Workload
-from models.settings.replay import Replay, Standby, StandbyDevice
+from models.settings.replay import NamedDevice, Replay, Standby
 from models.settings.workloads import WORKLOADS
 from models.simulate import settings_used, simulate
 
@@ -192,4 +192,4 @@ def test_waiting_for_the_standby_does_not_hide_a_missing_flush(monkeypatch):
 
 
 def test_a_standby_can_use_every_profile():
-    assert get_args(StandbyDevice) == ("same", *PROFILE_NAMES)
+    assert get_args(NamedDevice) == ("same", *PROFILE_NAMES)
