@@ -50,10 +50,13 @@ class Checked(Design):
             raise DesignError(
                 f"insert must return the end of the range that it reserved, and returned {end!r}"
             )
+        if len(logs) > 1:
+            ctx.record_ends[number] = end
         return end
 
     def commit(self, ctx: Context, position: int) -> Steps[None]:
-        return _generator("commit", self._design.commit(ctx, position))
+        yield from _generator("commit", self._design.commit(ctx, position))
+        ctx.record_ends.clear()
 
 
 def _generator(method: str, steps: Steps[T]) -> Steps[T]:

@@ -38,6 +38,7 @@ class RecordingMachine(Machine):
         self.buffer_bytes = config.wal.buffer_size_bytes
         self.order = count()
         self.names: set[str] = set()
+        self._sleeps: set[str] = set()
         self._random = Random(f"delays {seed}").random
         self._delay_share, self._delay_range = delay_share, longest_delay_ns / _SHORTEST_DELAY_NS
 
@@ -51,6 +52,14 @@ class RecordingMachine(Machine):
 
     def declare_ring(self, start: int, size_bytes: int) -> None:
         self.recording.rings[log_number(start)] = size_bytes
+
+    def outlast(self, source: str, sleep_ns: float) -> None:
+        """Let delays exceed a client's sleep, or it would pass for a wait. Only a line's first
+        sleep counts: a back-off would grow with the delays, and they with it.
+        """
+        if source not in self._sleeps:
+            self._sleeps.add(source)
+            self._delay_range = max(self._delay_range, 2 * sleep_ns / _SHORTEST_DELAY_NS)
 
     def delay_ns(self) -> int:
         """Mostly none. Otherwise of any order of magnitude, with the long ones favoured."""
@@ -90,12 +99,17 @@ class RecordingContext(Context):
 
     def begin_record(self, size_bytes: int) -> None:
         """`insert` is about to be called."""
-        self.end_record()
-        self._asked_bytes = size_bytes
-
-    def end_record(self) -> None:
-        """`insert` has returned."""
         self._release()
+        self._open, self._asked_bytes = [], size_bytes
+
+    def end_record(self, returned: int) -> None:
+        """`insert` has returned a position. Its commit promises nothing beyond that."""
+        self._release()
+        for record in self._open:
+            if record.start < returned < (end := record.start + record.size_bytes):
+                raise DesignError(
+                    f"insert must return the end of its record, {end}, and returned {returned}"
+                )
         self._open, self._asked_bytes = [], 0
 
     def acknowledge(self, source: str, own: list[int], dependencies: list[int]) -> None:
@@ -236,6 +250,11 @@ class RecordingContext(Context):
         yield from super().fill(size_bytes, mapped=mapped, step_bytes=step_bytes, new=new)
         if start is not None:
             self._note("fill", source, start, start + size_bytes, issued)
+
+    def sleep(self, time_ns: float) -> Steps[None]:
+        if self.client >= 0:
+            self._recorder.outlast(_source(), time_ns)
+        return super().sleep(time_ns)
 
     def wait_until(self, time_ns: int) -> Steps[None]:
         # A timed run saves this event, and so may act on the wait's end a little early.

@@ -149,7 +149,7 @@ class _Recorded(Design):
         assert isinstance(ctx, RecordingContext)
         ctx.begin_record(size_bytes := self._size_bytes())
         end = yield from self._design.insert(ctx, size_bytes)
-        ctx.end_record()
+        ctx.end_record(end)
         if self.log.config.has_wal_writer:
             # The writer commits up to the latest insert, and must not learn of one before it ends.
             yield from ctx.catch_up()
