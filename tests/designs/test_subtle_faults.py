@@ -4,6 +4,10 @@ import pytest
 
 import crashsim
 import sim
+from models.devices import load_profile
+from models.machine.context import Machine
+from models.machine.engine import Scheduler
+from models.settings.config import Config, Workload
 
 
 class TwoLogs(sim.Design):
@@ -85,3 +89,20 @@ def test_a_long_sleep_is_no_wait():
 def test_an_insert_that_points_into_its_record_is_refused():
     with pytest.raises(crashsim.CheckError, match="must return the end of its record"):
         sim.check_design(Daemon, device="block", settings={"design.short": 8})
+
+
+def test_leaving_out_a_fence_does_not_slow_the_store_to_a_tail():
+    def time_ns(fences):
+        config = Config("mine", load_profile("optane-100"), Workload(), 1)
+        ctx = Machine(Scheduler(config.host, 0), config.device, 0, 0).new_process("client")
+        for start in range(0, 10_240, 1024):
+            ctx.cpu(2000)
+            ctx.ntstore(start, start + 1024)
+            if fences == 2:
+                list(ctx.fence())
+            ctx.store(-64, -56)
+            ctx.flush(-64, -56)
+            list(ctx.fence())
+        return ctx.now
+
+    assert time_ns(fences=1) <= time_ns(fences=2)
