@@ -86,9 +86,18 @@ class Pmem:
         wait_ns = self._window_ns - max(since_flush_ns, -self._clwb_latency_ns)
         return round(max(wait_ns, 0.0 if after_fence else self._refetch_ns))
 
-    def store(self, now_ns: int, offset: int, size_bytes: int, *, cached: bool = False) -> int:
+    def store(
+        self,
+        now_ns: int,
+        offset: int,
+        size_bytes: int,
+        drained_ns: int = 0,
+        *,
+        cached: bool = False,
+    ) -> int:
         """Copy with ordinary stores. Nothing reaches the media before `flush`.
 
+        `drained_ns`: when the caller's own unfenced writes are done.
         `cached`: the new lines are in a cache already, so the copy's time is the caller's to add.
         """
         if size_bytes <= 0:
@@ -101,7 +110,12 @@ class Pmem:
         if first in flushed or last in flushed:
             since_ns = now_ns - max(flushed.pop(first, 0), flushed.pop(last, 0))
             after_fence = 0 <= now_ns - self._latest_done_ns <= self.fence_ns
-            now_ns += self.rewrite_wait_ns(since_ns, after_fence=after_fence)
+            wait_ns = self.rewrite_wait_ns(since_ns, after_fence=after_fence)
+            if drained_ns > now_ns:
+                # The line's read overlaps those writes, whether or not a fence waits for them.
+                window_ns = self.rewrite_wait_ns(since_ns, after_fence=True)
+                wait_ns = min(wait_ns, max(window_ns, drained_ns - now_ns))
+            now_ns += wait_ns
         return now_ns if cached else now_ns + int((last - first + 1) * self._store_line_ns + 0.5)
 
     def flush(self, now_ns: int, offset: int, size_bytes: int) -> int:

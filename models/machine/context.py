@@ -76,6 +76,8 @@ class Context(Process):
         #: The rows that its transaction holds, and that one's position once it commits, or else 0.
         self.rows: list[Row] = []
         self.commit_position = 0
+        #: With several logs: where its transaction's records end, by the log's number.
+        self.record_ends: dict[int, int] = {}
         self._inherited: tuple[int, list[int]] = 0, []
         self._unfenced: list[tuple[int, int]] = []
         #: When the flushes and non-temporal stores issued so far will be durable.
@@ -103,7 +105,7 @@ class Context(Process):
         depends_on = self.depends_on
         self._inherited = self.commit_position, depends_on
         for row in self.rows:
-            row.inherited = self.commit_position, *depends_on
+            row.inherited = self.commit_position, *self.record_ends.values(), *depends_on
             self.unlock(row)
         self.rows.clear()
 
@@ -150,7 +152,7 @@ class Context(Process):
         """
         lines = self._lines[start >> LOG_BITS]
         if start < 0:
-            self.now = self._pmem.store(self.now, start, end - start)
+            self.now = self._pmem.store(self.now, start, end - start, self.drained_ns)
             if not self._pmem.evicts:
                 self.atomic(self._machine.metadata_lines[start >> 6])
         elif end <= lines.zeroed_end:
