@@ -12,6 +12,7 @@ import pytest
 
 import rust_core
 from crashsim._programs.folder_crashes import FolderCrashes
+from crashsim._programs.pipeline import Pipeline
 from crashsim._programs.tree import Folder
 
 LITMUS = json.loads((Path(__file__).parents[1] / "data/programs/file-litmus.json").read_text())
@@ -44,6 +45,8 @@ def test_a_litmus_program_shows_its_checker_each_listed_outcome_once(
     if ["fsync_fails", "f"] in litmus["ops"]:
         failing = partial(rust_core._record_program, fail_sync=1)
         monkeypatch.setattr(rust_core, "_record_program", failing)
+    # The control's ruined files are no outcome of a crash.
+    monkeypatch.setattr(Pipeline, "accepts_garbage", lambda _: False)
     seen = tmp_path / "seen"
     seen.mkdir()
     copy = 'if [ -s "$PMWAL_ACKED" ]; then to=acked; fi; exec cp -r "$1" "$0/$to$$"'
