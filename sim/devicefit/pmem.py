@@ -101,4 +101,8 @@ def _minimise(start: PmemProfile, errors: Callable[[PmemProfile], list[float]]) 
         )
         for guess in product(*(_GUESSES[name] for name in free))
     ]
-    return profile_at(min(results, key=lambda result: result.cost).x)
+    best = min(results, key=lambda result: result.cost)
+    # The optimiser leaves such a value wherever rounding takes it, which differs between machines.
+    if loose := [name for name, slopes in zip(free, best.jac.T, strict=True) if not slopes.any()]:
+        raise ValueError(f"no figure of {start.name} decides {', '.join(loose)}: mark it assumed")
+    return profile_at(best.x)

@@ -9,6 +9,7 @@ from models.params import Origin
 from sim.common.errors import InputError
 from sim.config.sources import load_device
 from sim.devicefit.figures import figures
+from sim.devicefit.pmem import fit_pmem
 from sim.devicefit.points import device_points, summarise
 from sim.devicefit.refit import refit
 
@@ -59,6 +60,14 @@ def test_the_stored_values_are_what_the_fit_gives(name):
     profile = load_profile(name)
     stored = {f: getattr(profile, f) for f, o in profile.origins.items() if o.kind == "fitted"}
     assert refit(name) == pytest.approx(stored, rel=0.02)
+
+
+def test_a_value_that_no_figure_decides_cannot_be_called_fitted():
+    profile = load_profile("nvdimm")
+    origins = {**profile.origins, "ntstore_line_ns": Origin("fitted", "short writes")}
+    seen = [figure for figure in figures() if figure.profile == "nvdimm" and figure.fitted]
+    with pytest.raises(ValueError, match="decides ntstore_line_ns"):
+        fit_pmem(replace(profile, origins=origins), seen)
 
 
 def test_no_figure_is_both_fitted_and_held_out():
