@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+import numpy as np
 from scipy.optimize import least_squares
 
 from models.devices import PmemProfile
@@ -103,6 +104,7 @@ def _minimise(start: PmemProfile, errors: Callable[[PmemProfile], list[float]]) 
     ]
     best = min(results, key=lambda result: result.cost)
     # The optimiser leaves such a value wherever rounding takes it, which differs between machines.
-    if loose := [name for name, slopes in zip(free, best.jac.T, strict=True) if not slopes.any()]:
+    decided = np.flatnonzero(np.asarray(best.jac).any(axis=0))
+    if loose := [name for index, name in enumerate(free) if index not in decided]:
         raise ValueError(f"no figure of {start.name} decides {', '.join(loose)}: mark it assumed")
     return profile_at(best.x)
